@@ -1,0 +1,1 @@
+"""Agent CLIs: how to launch them, watch them and judge how they ended."""

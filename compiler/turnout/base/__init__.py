@@ -1,0 +1,1 @@
+"""Helpers that know nothing of routing: files, folders, text and time."""

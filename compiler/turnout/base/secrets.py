@@ -1,0 +1,44 @@
+"""Keeping secrets out of what we store and print: `${VAR}` references in, redaction out."""
+
+import re
+from collections.abc import Mapping
+
+from turnout.errors import ConfigError
+
+REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+KEY_SHAPE = re.compile(
+    r"\b(?:sk-[\w*-]{16,}|AIza[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abpr]-[\w-]{10,}"
+    r"|AKIA[A-Z0-9]{16}|eyJ[\w-]{10,2000}\.[\w.-]{10,})"
+)
+URL_PASSWORD = re.compile(r"://[^/:@\s]{0,200}:([^\s]{1,500})@|[?&](?:password|key|token)=([^&\s]+)", re.I)
+BEARER = re.compile(r"\b(?:bearer|x-api-key:|api[ _-]?key(?: provided)?[:=]) ?([^\s\"',]{8,})", re.I)
+_SECRET_NAME = re.compile(
+    r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I
+)
+_SHORTEST_SECRET = 6
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def unset_references(template: str, environ: Mapping[str, str]) -> list[str]:
+    # CI systems turn a missing secret into an empty variable.
+    return [name for name in REFERENCE.findall(template) if not environ.get(name)]
+
+
+def expand(template: str, environ: Mapping[str, str], setting: str) -> str:
+    if unset := unset_references(template, environ):
+        raise ConfigError(f"{setting} needs the environment variable {unset[0]}, which is not set.")
+    return REFERENCE.sub(lambda match: environ[match[1]], template)
+
+
+def redact(text: str, environ: Mapping[str, str]) -> str:
+    """Hide the environment's secrets, and whatever else looks like a key."""
+    values = [value for name, value in environ.items() if names_a_secret(name)]
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, "[redacted]")
+    for pattern in (KEY_SHAPE, URL_PASSWORD, BEARER):
+        text = pattern.sub(lambda match: match[0].replace(match[match.lastindex or 0], "[redacted]"), text)
+    return text

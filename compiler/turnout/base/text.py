@@ -1,0 +1,39 @@
+"""Other people's text in our messages."""
+
+from collections.abc import Iterable
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """Spell out whatever could move a terminal's cursor, reorder a line or break an XML file."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quoted(text: str) -> str:
+    return f'"{printable(shorten(text, 80))}"'
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `word` is most likely a typo of."""
+    from difflib import get_close_matches  # only errors pay for it
+
+    by_folded = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word[:200].strip().lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """One sentence that helps to correct `word`."""
+    known = list(dict.fromkeys(choices))
+    if match := closest(word, known):
+        return f"Did you mean {quoted(match)}?"
+    return f"Choose from: {printable(shorten(', '.join(known), 300))}." if known else "There is none."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The `turnout` command. Commands parse arguments, call a lower layer and print."""

@@ -1,0 +1,117 @@
+"""What a schema cannot say. These run on invalid files too, so that every problem shows at once."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from turnout.agents.adapters import Adapters, lineage
+from turnout.base import secrets
+from turnout.base.text import printable, quoted, suggest
+from turnout.errors import Problem
+from turnout.policy.shape import describe
+from turnout.policy.source import ROLES, Source, Where
+
+MAX_CHAIN = 12
+MAX_ROWS = 262_144
+_ADAPTERS: Where = ("turnout", "adapters")
+
+
+def too_many_rows(source: Source) -> Problem | None:
+    lengths = [len(_list(role, "chain")) for role in _mapping(source.data, *ROLES).values()]
+    rows = sum(1 << length for length in lengths if length <= MAX_CHAIN)
+    if rows <= MAX_ROWS:
+        return None
+    message = f"the table would have {rows:,} rows, over the limit of {MAX_ROWS:,}."
+    return source.problem(ROLES, message, "Shorten the longest chains: each element doubles a role's rows.")
+
+
+def problems(source: Source) -> Iterator[Problem]:
+    yield from _repeated_elements(source)
+    yield from _broken_inheritance(source)
+    yield from _broken_patterns(source)
+    yield from _unusable_settings(source, ("turnout",), source.data.get("turnout"))
+
+
+def _repeated_elements(source: Source) -> Iterator[Problem]:
+    for role, entry in _mapping(source.data, *ROLES).items():
+        first_seen: dict[tuple[str, str], int] = {}
+        for position, element in enumerate(_list(entry, "chain")):
+            adapter, model = (_mapping(element).get(key) for key in ("adapter", "model"))
+            if not (isinstance(adapter, str) and isinstance(model, str)):
+                continue
+            first = first_seen.setdefault((adapter.strip(), model.strip()), position)
+            if first != position:
+                where, name = (*ROLES, role, "chain", position), printable(f"{adapter}/{model}")
+                message = f"{describe(where)} ({name}) is a duplicate of position {first}."
+                yield source.problem(where, message, "Remove it: an element listed twice falls twice.")
+
+
+def _broken_inheritance(source: Source) -> Iterator[Problem]:
+    entries = _mapping(source.data, *_ADAPTERS)
+    parents = {name: _mapping(entry).get("extends") for name, entry in entries.items()}
+    declared = {
+        name: {"extends": parent} if isinstance(parent, str) else {} for name, parent in parents.items()
+    }
+    known = Adapters(declared).known_names()
+    for name, entry in declared.items():
+        where = (*_ADAPTERS, name, "extends")
+        if entry and entry["extends"] not in known:
+            message = f"adapter {quoted(name)} extends {quoted(entry['extends'])}, which is not defined."
+            yield source.problem(where, message, suggest(entry["extends"], set(known) - {name}))
+        elif entry and parents.get(lineage(name, declared)[-1]) == name:
+            fix = "Break the loop. To adjust a built-in adapter, leave `extends` out."
+            yield source.problem(where, f"adapter {quoted(name)} extends itself.", fix)
+
+
+def _broken_patterns(source: Source) -> Iterator[Problem]:
+    for name, entry in _mapping(source.data, *_ADAPTERS).items():
+        for index, rule in enumerate(_list(entry, "failures")):
+            where = (*_ADAPTERS, name, "failures", index, "match")
+            try:
+                re.compile(str(_mapping(rule).get("match")))
+            except (re.error, RecursionError, OverflowError) as error:
+                message = f"{describe(where)} is not a regular expression: {error}."
+                yield source.problem(
+                    where, message, "Put a backslash before ( [ * + ? to match them as text."
+                )
+
+
+def _unusable_settings(source: Source, where: Where, value: object, label: str = "") -> Iterator[Problem]:
+    """`label` is what introduces the value: its variable's name, or the flag before it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _unusable_settings(source, (*where, key), item, key if where[-1] == "env" else "")
+    elif isinstance(value, list):
+        for index, (before, item) in enumerate(zip(["", *value], value, strict=False)):
+            flag = before if isinstance(before, str) and before.startswith("--") else ""
+            yield from _unusable_settings(source, (*where, index), item, flag)
+    elif isinstance(value, float) and math.isnan(value):
+        yield source.problem(where, f"{describe(where)} is not a number.", "Write a number.")
+    elif isinstance(value, str) and "failures" not in where and _is_literal_secret(label, value):
+        message = (
+            f"{describe(where)} holds a literal password or key, which would be committed with the table."
+        )
+        yield source.problem(
+            where, message, 'Keep it in the environment. In env and state.url, write "${NAME}".'
+        )
+
+
+def _is_literal_secret(label: str, value: str) -> bool:
+    if value.startswith("--"):
+        label, _, value = value.partition("=")
+    candidates = [value] if secrets.names_a_secret(label) else []
+    for pattern in (secrets.KEY_SHAPE, secrets.URL_PASSWORD, secrets.BEARER):
+        candidates += [match[match.lastindex or 0] for match in pattern.finditer(value)]
+    return any(each and not secrets.REFERENCE.search(each) for each in candidates)
+
+
+def _mapping(value: Any, *keys: str | int) -> dict[Any, Any]:
+    for key in keys:
+        value = _mapping(value).get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: Any, key: str) -> list[Any]:
+    found = _mapping(value).get(key)
+    return found if isinstance(found, list) else []

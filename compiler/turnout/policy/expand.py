@@ -1,0 +1,96 @@
+"""A valid policy becomes a table: every mask of every chain, decided by bit arithmetic.
+
+Nothing here is shared with the reference function, so that their agreement proves something.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from turnout.agents.adapters import Adapters
+from turnout.table import codec, mask
+from turnout.table.codec import Document, compact
+from turnout.table.model import PROBES_DISABLED, Element
+
+_REASONS = {-1: "no_healthy_provider", 0: "primary_healthy"}
+
+
+def expand(data: Document) -> Document:
+    meaning = _meaning(data)
+    roles = {}
+    for role, entry in meaning["roles"].items():
+        elements = [Element(**element) for element in entry["chain"]]
+        roles[role] = {
+            **entry,
+            "rows": list(_rows(role, elements, [element.probe_kind for element in elements])),
+            "disabled_rows": list(_rows(role, elements, [PROBES_DISABLED] * len(elements))),
+        }
+    return codec.seal({"policy_digest": codec.digest(meaning), **meaning, "roles": roles})
+
+
+def _rows(role: str, elements: list[Element], probe_kinds: list[str]) -> Iterator[Document]:
+    chain = compact([element.declaration() for element in elements])
+    down_or_up = [
+        [compact({"adapter": element.adapter, "healthy": up, "probe_kind": kind}) for up in (False, True)]
+        for element, kind in zip(elements, probe_kinds, strict=True)
+    ]
+    for bits in mask.every(len(elements)):
+        chosen = mask.first_healthy(bits)
+        reason = _REASONS.get(chosen, "failover")
+        healthy = mask.to_health(bits, len(elements))
+        probes = ",".join(texts[up] for texts, up in zip(down_or_up, healthy, strict=True))
+        decision = (
+            f'{{"chain":{chain},"chosen_index":{chosen},"probes":[{probes}],'
+            f'"reason":"{reason}","role":{json.dumps(role)}}}'
+        )
+        yield {
+            "mask": bits,
+            "healthy": mask.describe(bits, len(elements)),
+            "chosen_index": chosen,
+            "reason": reason,
+            "decision_hash": "sha256:" + hashlib.sha256(decision.encode()).hexdigest(),
+        }
+
+
+def _meaning(data: Document) -> Document:
+    """The policy with its defaults filled in and its keys in order: what is left once layout is gone."""
+    section = data.get("provider_availability") or {}
+    settings = json.loads(compact(data.get("turnout") or {}))
+    adapters = Adapters(settings.get("adapters", {}))
+    return {
+        "probes_enabled": section.get("probes_enabled", True),
+        "probe_ttl_minutes": int(section.get("probe_ttl_minutes", 5)),
+        "settings": settings,
+        "role_model_policy": {
+            role: _fixed(entry or {}, data)
+            for role, entry in sorted((data.get("role_model_policy") or {}).items())
+        },
+        "roles": {
+            role: {
+                "conformance_floor": entry.get("conformance_floor", "basic"),
+                "chain": [_element(element, adapters) for element in entry["chain"]],
+            }
+            for role, entry in sorted(section.get("roles", {}).items())
+        },
+    }
+
+
+def _element(element: Document, adapters: Adapters) -> Document:
+    adapter = element["adapter"].strip()
+    return {
+        "adapter": adapter,
+        "model": element["model"].strip(),
+        "conformance": element.get("conformance", "basic"),
+        "probe_kind": adapters[adapter].probe["kind"],
+    }
+
+
+def _fixed(entry: Document, top_level: Document) -> Document:
+    def first(*names: Any) -> str | None:
+        return next((name.strip() for name in names if name and name.strip()), None)
+
+    return {
+        "adapter": first(entry.get("cli"), entry.get("provider"), top_level.get("cli")),
+        "model": first(entry.get("model"), top_level.get("model")),
+    }

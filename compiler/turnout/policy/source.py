@@ -1,0 +1,145 @@
+"""Our part of the policy file in JSON's data model, with the way back from any value to its line."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from turnout.base.text import closest, quoted
+from turnout.errors import PolicyError, Problem
+from turnout.policy import yaml_tree
+from turnout.policy.yaml_tree import Node
+
+Where = tuple[str | int, ...]
+
+ROLES: Where = ("provider_availability", "roles")
+SECTIONS = {
+    "provider_availability": {"roles", "probe_ttl_minutes", "probes_enabled"},
+    "turnout": {"adapters", "audit", "state", "notify", "run"},
+    "role_model_policy": {"default"},
+}
+_FIXED_KEYS = ("cli", "provider", "model")
+
+_TAG = "tag:yaml.org,2002:"
+_MEANINGS = {
+    "bool": "true or false",
+    "int": "a number",
+    "float": "a number",
+    "timestamp": "a date",
+    "null": "null",
+}
+_constructor = yaml.constructor.SafeConstructor()
+_SCALARS = {_TAG + name: _constructor.yaml_constructors[_TAG + name] for name in (*_MEANINGS, "str")}
+
+
+class Source:
+    """Other tools' keys are never converted, so their tags and their mistakes are not our business."""
+
+    def __init__(self, data: bytes, file: str) -> None:
+        self.file = file
+        self.problems: list[Problem] = []
+        self.data: dict[str, Any] = {}
+        self._places: dict[Where, tuple[int, Node]] = {}
+        if root := yaml_tree.parse(data, file):
+            self._read_top_level(root)
+
+    def problem(self, where: Sequence[str | int], message: str, fix: str) -> Problem:
+        place = tuple(where)
+        while place and place not in self._places:
+            place = place[:-1]
+        return Problem(self.file, self._places[place][0] if place else 1, message, fix)
+
+    def spelling(self, where: Sequence[str | int]) -> str:
+        """A scalar as it was typed: `5.10`, where the value is 5.1."""
+        return self._places[tuple(where)][1].text
+
+    def _report(self, node: Node, message: str, fix: str) -> None:
+        self.problems.append(Problem(self.file, node.line, message, fix))
+
+    def _read_top_level(self, root: Node) -> None:
+        if root.kind != "mapping":
+            message, fix = (
+                "the file is not a mapping of keys to values.",
+                "Start with `provider_availability:`.",
+            )
+            raise PolicyError([Problem(self.file, root.line, message, fix)])
+        entries = self._entries(root, (), only=[*SECTIONS, "cli", "model"])
+        ours = [*SECTIONS, "cli", "model"] if "role_model_policy" in entries else SECTIONS
+        for name, (key, value) in entries.items():
+            if name in ours:
+                self.data[name] = self._convert(value, (name,), key.line)
+            elif meant := _misspelt_section(name, value, present=list(entries)):
+                self._report(key, f"unknown top-level key {quoted(name)}.", f'Did you mean "{meant}"?')
+            elif name == "roles" and "provider_availability" not in entries and _holds_chains(value):
+                self._report(key, '"roles" is at the top level.', "Indent it under `provider_availability:`.")
+
+    def _convert(self, node: Node, where: Where, line: int) -> Any:
+        self._places[where] = line, node
+        if node.kind == "scalar":
+            return self._scalar(node)
+        if node.kind == "sequence":
+            return [
+                self._convert(item, (*where, index), item.line) for index, item in enumerate(node.children)
+            ]
+        # An entry of role_model_policy has many more keys, all of them Bernstein's.
+        only = _FIXED_KEYS if len(where) == 2 and where[0] == "role_model_policy" else None
+        return {
+            name: self._convert(value, (*where, name), key.line)
+            for name, (key, value) in self._entries(node, where, only).items()
+            if only is None or name in only
+        }
+
+    def _scalar(self, node: Node) -> Any:
+        try:
+            return _SCALARS[node.tag](_constructor, yaml.ScalarNode(node.tag, node.text))
+        except (LookupError, ValueError, AttributeError, OverflowError):
+            tag = node.tag.replace(_TAG, "!!")
+            self._report(node, f"this value cannot be read as {tag}.", "Write it in quotes, with no tag.")
+            return node.text
+
+    def _entries(self, node: Node, where: Where, only: Sequence[str] | None) -> dict[str, tuple[Node, Node]]:
+        """A mapping's keys after `<<` merges. Mistakes are reported for the keys in `only`, or for all."""
+        merged: dict[str, tuple[Node, Node]] = {}
+        own: dict[str, tuple[Node, Node]] = {}
+        noun = "role" if where == ROLES else "key"
+        for key, value in node.pairs():
+            if key.tag == _TAG + "merge":
+                merged |= self._merged(value, where, only)
+                continue
+            if only is None:
+                self._check_key(key, noun)
+            if key.text in own and (only is None or key.text in only):
+                first = own[key.text][0].line
+                message = f"{noun} {quoted(key.text)} is defined twice (first on line {first})."
+                self._report(key, message, "Keep one: the second would silently replace the first.")
+            own.setdefault(key.text, (key, value))
+        return merged | own
+
+    def _merged(self, value: Node, where: Where, only: Sequence[str] | None) -> dict[str, tuple[Node, Node]]:
+        entries: dict[str, tuple[Node, Node]] = {}
+        for parent in value.children if value.kind == "sequence" else [value]:
+            if parent.kind == "mapping":
+                entries = self._entries(parent, where, only) | entries
+            else:
+                self._report(parent, "`<<` can only merge mappings.", "Point it at the anchor of a mapping.")
+        return entries
+
+    def _check_key(self, key: Node, noun: str) -> None:
+        if key.kind != "scalar":
+            self._report(key, f"this {noun} is a {key.kind}, not a name.", "Write a name before the colon.")
+        elif meaning := _MEANINGS.get(key.tag.removeprefix(_TAG)):
+            message = f"YAML reads the {noun} {quoted(key.text)} as {meaning}, not as a name."
+            self._report(key, message, f"Put it in quotes: {quoted(key.text)}.")
+
+
+def _misspelt_section(name: str, value: Node, present: list[str]) -> str | None:
+    """A near miss alone proves little (`burnout:` may be another tool's), so its content counts too."""
+    meant = closest(name, [section for section in SECTIONS if section not in present], cutoff=0.75)
+    if meant is None or name.startswith(("x-", ".", "_")):
+        return None
+    holds_our_keys = value.kind == "mapping" and any(key.text in SECTIONS[meant] for key, _ in value.pairs())
+    return meant if holds_our_keys or closest(name, [meant], cutoff=0.95) else None
+
+
+def _holds_chains(roles: Node) -> bool:
+    return any(each.text == "chain" for role in roles.children for each in role.children)

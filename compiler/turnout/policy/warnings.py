@@ -1,0 +1,71 @@
+"""Valid policies that will probably disappoint. `validate --strict` fails on these."""
+
+from collections.abc import Iterator
+
+from turnout.agents.adapters import Adapters
+from turnout.base.text import closest, printable, quoted
+from turnout.errors import Problem
+from turnout.policy.shape import describe
+from turnout.policy.source import ROLES, Source
+from turnout.table.model import Chain, Table
+
+LONGEST_ADVISED_CHAIN = 3
+
+
+def warnings(source: Source, table: Table) -> list[Problem]:
+    if not table.chains:
+        fix = "Declare roles under provider_availability, or run `turnout init`."
+        return [source.problem(ROLES, "no role has a chain, so nothing can fail over.", fix)]
+    adapters = Adapters(table.settings.get("adapters", {}))
+    found = list(_unused_adapters(source, table, adapters))
+    for chain in table.chains.values():
+        found += [*_weak_chain(source, chain, adapters), *_doubtful_elements(source, chain, adapters)]
+    return sorted(found, key=lambda problem: problem.line or 0)
+
+
+def _weak_chain(source: Source, chain: Chain, adapters: Adapters) -> Iterator[Problem]:
+    where = (*ROLES, chain.role)
+    role, length = describe(where), len(chain.elements)
+    vendors = {
+        (adapters[each.adapter].family, adapters[each.adapter].vendor(each.model)) for each in chain.elements
+    }
+    if chain.role != chain.role.strip():
+        yield source.problem(
+            where, f"{role} has spaces around its name.", "Remove them: they are part of it."
+        )
+    if length == 1:
+        yield source.problem(
+            where, f"{role} has a chain of one, so no fallback.", "Add another vendor's model."
+        )
+    elif len(vendors) == 1:
+        family = quoted(adapters[chain.elements[0].adapter].family)
+        message = f"{role} rests on one adapter, {family}: an outage of its vendor takes the whole chain."
+        yield source.problem(where, message, "Add another vendor's model.")
+    if length > LONGEST_ADVISED_CHAIN:
+        message = f"{role} has a chain of {length}, longer than {LONGEST_ADVISED_CHAIN}."
+        yield source.problem(where, message, "Shorten it: long chains hide capability drift.")
+
+
+def _doubtful_elements(source: Source, chain: Chain, adapters: Adapters) -> Iterator[Problem]:
+    written = source.data["provider_availability"]["roles"][chain.role]["chain"]
+    known = adapters.known_names()
+    for position, element in enumerate(chain.elements):
+        where = (*ROLES, chain.role, "chain", position)
+        subject = f"{describe(where)} ({printable(element.name)})"
+        if "conformance" not in written[position]:
+            yield source.problem(
+                where, f'{subject} declares no conformance, so it is "basic".', "Declare it."
+            )
+        if element.adapter not in known and (meant := closest(element.adapter, known, cutoff=0.7)):
+            fix = f"Did you mean {quoted(meant)}? If not, declare it under turnout.adapters."
+            yield source.problem(where, f"{subject}: the adapter's name looks like a typo.", fix)
+
+
+def _unused_adapters(source: Source, table: Table, adapters: Adapters) -> Iterator[Problem]:
+    used = {each.adapter for each in table.elements()}
+    declared = table.settings.get("adapters", {})
+    parents = {definition.get("extends") for definition in declared.values()}
+    for name in declared.keys() - used - parents:
+        if adapters[name].args is None and (meant := closest(name, used, cutoff=0.7)):
+            message = f"no chain uses adapter {quoted(name)}, whose name looks like a typo."
+            yield source.problem(("turnout", "adapters", name), message, f"Did you mean {quoted(meant)}?")
