@@ -55,9 +55,7 @@ class Verdict:
             raise ValueError(f"kind is one of {', '.join([OK, TASK_FAILED, *FAILURES])}, not {self.kind!r}")
         if self.scope not in (None, MODEL, ADAPTER):
             raise ValueError(f'scope is "{MODEL}" or "{ADAPTER}", not {self.scope!r}')
-        object.__setattr__(
-            self, "scope", (self.scope or FAILURES[self.kind].scope) if self.fails_over else None
-        )
+        object.__setattr__(self, "scope", (self.scope or FAILURES[self.kind].scope) if self.fails_over else None)
 
     @property
     def fails_over(self) -> bool:

@@ -12,9 +12,7 @@ KEY_SHAPE = re.compile(
 )
 URL_PASSWORD = re.compile(r"://[^/:@\s]{0,200}:([^\s]{1,500})@|[?&](?:password|key|token)=([^&\s]+)", re.I)
 BEARER = re.compile(r"\b(?:bearer|x-api-key:|api[ _-]?key(?: provided)?[:=]) ?([^\s\"',]{8,})", re.I)
-_SECRET_NAME = re.compile(
-    r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I
-)
+_SECRET_NAME = re.compile(r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I)
 _SHORTEST_SECRET = 6
 
 

@@ -48,7 +48,8 @@ def rfc3339_or_none(moment: float | None) -> str | None:
 
 def span(seconds: float) -> str:
     """The two largest units of a duration: `2d 17h`, `5m 3s`."""
-    left, parts = max(round(seconds), 0), []
+    left = max(round(seconds), 0)
+    parts: list[str] = []
     for unit in "dhms":
         number, left = divmod(left, int(_UNITS[unit]))
         if number or parts:

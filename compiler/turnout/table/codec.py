@@ -10,6 +10,7 @@ from turnout.table.model import Chain, Element, Fixed, Row, Table
 
 FORMAT = "turnout-routing-table"
 VERSION = 1
+MAX_BYTES = 256 * 1024 * 1024
 
 Document = dict[str, Any]
 
@@ -64,9 +65,7 @@ def parse(data: bytes, source: str) -> Table:
 
 
 def _damaged(source: str, why: str) -> DamagedTable:
-    return DamagedTable(
-        f"{source} is damaged or was edited: {why}.\n  Run `turnout compile` to write it again."
-    )
+    return DamagedTable(f"{source} is damaged or was edited: {why}.\n  Run `turnout compile` to write it again.")
 
 
 def from_document(document: Document) -> Table:

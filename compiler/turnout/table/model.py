@@ -87,6 +87,19 @@ class Table:
         self.content_digest = content_digest
         self._rows = {role: chain.rows(probing=probes_enabled) for role, chain in chains.items()}
 
+    @classmethod
+    def empty(cls) -> "Table":
+        """Stands in where there is no policy."""
+        return cls(
+            chains={},
+            fixed={},
+            probes_enabled=True,
+            probe_ttl_minutes=5,
+            settings={},
+            policy_digest="",
+            content_digest="",
+        )
+
     def lookup(self, role: str, mask: int) -> Row:
         """The decision for a role when exactly the positions whose bits are set are healthy."""
         try:
@@ -120,6 +133,4 @@ class Table:
     def elements(self) -> list[Element]:
         """Each (adapter, model) once, however many chains hold it."""
         chains = self.chains.values()
-        return list(
-            {(each.adapter, each.model): each for chain in chains for each in chain.elements}.values()
-        )
+        return list({(each.adapter, each.model): each for chain in chains for each in chain.elements}.values())

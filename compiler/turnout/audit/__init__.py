@@ -1,0 +1,1 @@
+"""The HMAC-chained log: writing it, verifying it and reading its story."""

@@ -1,0 +1,31 @@
+"""Finding the receipts that carry a decision hash."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from turnout.audit import records, replay, segments
+from turnout.audit.key import Key
+from turnout.audit.verify import Entry
+from turnout.base.log import warn
+
+
+def receipts_with(prefix: str, folder: Path, key: Key | None) -> Iterator[Entry]:
+    """Each is checked by itself, for its HMAC and its decision. The links are the verifier's business."""
+    needle = f'"decision_hash": "{prefix}'.encode()
+    try:
+        for segment in segments.list_segments(folder):
+            with segment.open() as file:
+                for number, line in enumerate(segments.lines(file), 1):
+                    if needle in line and (entry := _receipt(segment.path, number, line, prefix, key)):
+                        yield entry
+    except segments.READ_ERRORS as error:
+        warn(f"Not all of the audit log in {folder} could be read: {error}. Run `turnout audit verify`.")
+
+
+def _receipt(file: str, number: int, line: bytes, prefix: str, key: Key | None) -> Entry | None:
+    record, flaw = records.examine(line, key)
+    if not record or record.get("event_type") != records.RECEIPT:
+        return None
+    if not str(records.details_of(record).get("decision_hash")).startswith(prefix):
+        return None
+    return Entry(file, number, record, not flaw and not replay.objection(record))

@@ -1,0 +1,71 @@
+"""The log's files, one for each UTC day, in the order in which the chain runs through them."""
+
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from turnout.audit.records import LONGEST_LINE
+
+LOCK_NAME = ".chain.lock"
+READ_ERRORS = (OSError, EOFError, zlib.error)
+_NAME = re.compile(r"(\d{4}-\d\d-\d\d\.jsonl)(?:\.gz)?", re.ASCII)
+_BLOCK = 8192
+
+
+class Segment(NamedTuple):
+    name: str  # the same whether it is archived or not
+    live: bool
+    path: str
+
+    def open(self) -> io.BufferedIOBase:
+        if not self.path.endswith(".gz"):
+            return io.BufferedReader(io.FileIO(self.path), 65536)
+        import gzip
+
+        return gzip.open(self.path)
+
+
+def list_segments(folder: Path) -> list[Segment]:
+    found = []
+    for live, place in ((False, f"{folder}/archive"), (True, str(folder))):
+        with suppress(FileNotFoundError):
+            for match in filter(None, map(_NAME.fullmatch, os.listdir(place))):
+                found.append(Segment(match[1], live and match[0] == match[1], f"{place}/{match[0]}"))
+    return sorted(found)
+
+
+def strays(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("*.jsonl") if not _NAME.fullmatch(path.name))
+
+
+def lines(file: io.BufferedIOBase) -> Iterator[bytes]:
+    """A line past the limit comes in pieces, none of which is a record."""
+    return iter(partial(file.readline, LONGEST_LINE), b"")
+
+
+def first_line(segments: list[Segment]) -> bytes | None:
+    for segment in segments:
+        with segment.open() as file:
+            if line := next(lines(file), b""):
+                return line
+    return None
+
+
+def lines_backwards(descriptor: int, end: int) -> Iterator[tuple[int, bytes]]:
+    """Each line with its offset, from the last to the first, reading little more than is asked for."""
+    size = _BLOCK
+    while end:
+        start = max(end - size, 0)
+        block = os.pread(descriptor, end - start, start)
+        cut = block.rfind(b"\n", 0, -1) + 1
+        if cut or not start or size >= LONGEST_LINE:
+            yield start + cut, block[cut:]
+            end, size = start + cut, _BLOCK
+        else:
+            size *= 4

@@ -1,0 +1,192 @@
+"""Appending to the chain, beside any number of other threads, processes and programs."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnout.audit import records, segments
+from turnout.audit.anchor import Anchor, AnchorFile, ForgedAnchor
+from turnout.audit.key import Key, UnusableKey, create_key, key_path, read_key, wrong_key
+from turnout.audit.records import Event
+from turnout.audit.tail import Tail, find_tail
+from turnout.base import files, places
+from turnout.base.log import warn
+from turnout.errors import ReceiptError
+
+
+@dataclass(slots=True)
+class _End:
+    """The end of the chain as this writer left it. It is checked, not trusted, before the next append."""
+
+    key: Key
+    head: bytes
+    anchor: AnchorFile | None
+    segment: str = ""
+    path: str = ""
+    size: int = 0
+    last_line: bytes = b""
+    folder_version: int | None = None
+
+
+class AuditLog:
+    """All that is mutable here is guarded by the folder's lock, which excludes threads as it does processes."""
+
+    def __init__(self, folder: Path, *, sync: bool = True, clock: Callable[[], float] = time.time) -> None:
+        self.folder = folder
+        self._folder_name, self._lock_name = str(folder), str(folder / segments.LOCK_NAME)
+        self._sync, self._clock = sync, clock
+        self._key_path, self._state_home = key_path(), places.state_home()
+        self._end: _End | None = None
+        self._anchor_failed = False
+
+    def append(self, event: Event | None) -> str:
+        """Returns the new head once the record is in the file, and with `sync` on the disk.
+
+        Damage at the end of the log is put on record first. With no event, that is all that happens.
+        """
+        try:
+            lock = self._open_lock()
+            try:
+                files.acquire(lock)
+                return self._append(event).decode()
+            finally:
+                files.release(lock)
+        except (*segments.READ_ERRORS, UnusableKey) as error:
+            raise ReceiptError(_explain(self.folder, error)) from error
+
+    def _open_lock(self) -> int:
+        try:
+            return os.open(self._lock_name, os.O_RDONLY)
+        except FileNotFoundError:
+            _create_folder(self.folder)
+            return os.open(self._lock_name, os.O_RDONLY | os.O_CREAT, 0o644)
+
+    def _append(self, event: Event | None) -> bytes:
+        end, self._end = self._end, None  # forgotten if anything below fails
+        timestamp = records.timestamp(self._clock())
+        today = timestamp[:10].decode() + ".jsonl"
+        folder_version = os.stat(self._folder_name).st_ctime_ns
+        unchanged = end and event and end.folder_version == folder_version and today <= end.segment
+        if not (unchanged and end and event and self._write(end, [event], timestamp)):
+            end = self._recover(timestamp)
+            if event:
+                if today > end.segment:  # never backwards, whatever the clock says
+                    end.segment, end.size, end.last_line = today, 0, b""
+                end.path = f"{self._folder_name}/{end.segment}"
+                self._write_or_fail(end, [event], timestamp)
+            end.folder_version = folder_version if _has_settled(folder_version) else None
+        self._end = end
+        return end.head
+
+    def _recover(self, timestamp: bytes) -> _End:
+        """Read the end of the log afresh, and put a torn tail or a truncation on record."""
+        log = segments.list_segments(self.folder)
+        first_line = segments.first_line(log)
+        if first_line is None:
+            create_key(self._key_path)
+            return _End(read_key(self._key_path), records.GENESIS, None, log[-1].name if log else "")
+        key, anchor_file = read_key(self._key_path), AnchorFile(self._state_home, first_line, self.folder)
+        anchor = None
+        with suppress(ForgedAnchor, OSError):
+            anchor = anchor_file.read(key)
+        tail = find_tail(log, key, key_is_proven=anchor is not None)
+        if tail is None:
+            raise wrong_key(self._key_path)
+        name = log[-1].name
+        size = os.path.getsize(log[-1].path) if log[-1].live else 0
+        end = _End(key, tail.head, anchor_file, name, f"{self._folder_name}/{name}", size)
+        if damage := _damage(tail, anchor if anchor and not anchor.is_in(log) else None):
+            self._write_or_fail(end, damage, timestamp, b"" if tail.ends_in_newline else b"\n")
+            warn(f"The audit log in {self.folder} was damaged. That is now on record: see `turnout audit verify`.")
+        return end
+
+    def _write_or_fail(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> None:
+        if not self._write(end, events, timestamp, data):
+            raise OSError("a program that does not take the lock is writing to it")
+
+    def _write(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> bool:
+        """One write for all the events. False, with nothing written, if the file no longer ends at `end`."""
+        head, line = end.head, b""
+        for event in events:
+            line, head = records.sign(event, head, timestamp, end.key)
+            data += line
+        descriptor = os.open(end.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            known = len(end.last_line)
+            if os.pread(descriptor, known + 1, end.size - known) != end.last_line:
+                return False
+            self._commit(descriptor, data, end.size)
+        finally:
+            os.close(descriptor)
+        end.head, end.last_line, end.size = head, line, end.size + len(data)
+        self._move_anchor(end)
+        return True
+
+    def _commit(self, descriptor: int, data: bytes, size_before: int) -> None:
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+            if self._sync:
+                os.fsync(descriptor)
+                if not size_before:
+                    files.sync_folder(self.folder)
+        except OSError:
+            # Nobody was promised these bytes, and a full disk should need no operator afterwards.
+            with suppress(OSError):
+                os.ftruncate(descriptor, size_before)
+            raise
+
+    def _move_anchor(self, end: _End) -> None:
+        end.anchor = end.anchor or AnchorFile(self._state_home, end.last_line, self.folder)
+        try:
+            end.anchor.write(end.segment, end.size - len(end.last_line), end.size, end.head, end.key)
+        except OSError as error:
+            if not self._anchor_failed:
+                warn(f"Cannot write {end.anchor.path} ({error.strerror}): a cut-off log would go unnoticed.")
+            self._anchor_failed = True
+
+
+def _damage(tail: Tail, lost: Anchor | None) -> list[Event]:
+    events = []
+    if tear := tail.tear:
+        events.append(records.event(records.TORN, "audit-log", "audit_segment", tear.segment, tear._asdict()))
+        if lost and (lost.segment, lost.start) == (tear.segment, tear.verified_prefix_offset):
+            return events  # the anchored record is the torn one, and nothing else is missing
+    if lost:
+        details = {
+            "segment": lost.segment,
+            "byte_offset": lost.end,
+            "expected_head": lost.hmac.decode(),
+            "found_head": tail.head.decode(),
+        }
+        events.append(records.event(records.TRUNCATED, "audit-log", "audit_segment", lost.segment, details))
+    return events
+
+
+def _has_settled(changed_ns: int) -> bool:
+    """A folder that changed within its file system's last tick may change again and keep its time."""
+    tick_ns = 20_000_000 if changed_ns % 10**9 else 2 * 10**9
+    return time.time_ns() - changed_ns > tick_ns
+
+
+def _create_folder(folder: Path) -> None:
+    work_folder = folder.parent
+    is_ours = work_folder.name == places.WORK_FOLDER and not work_folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    if is_ours:
+        files.create_once(work_folder / ".gitignore", b"*\n")
+    files.sync_folder(work_folder)
+
+
+def _explain(folder: Path, error: Exception) -> str:
+    if isinstance(error, UnusableKey):
+        return f"Cannot write to the audit log in {folder}.\n  {error}"
+    cause = getattr(error, "strerror", None) or str(error)
+    culprit = f" ({error.filename})" if isinstance(error, OSError) and error.filename else ""
+    return (
+        f"Cannot write to the audit log in {folder}: {cause}{culprit}.\n"
+        "  Free some space or mend the permissions, or move the log with TURNOUT_AUDIT_DIR."
+    )
