@@ -1,0 +1,45 @@
+"""Judging a run that has finished, for schedulers that launch agents themselves."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from turnout.agents.adapters import Adapter, Adapters
+from turnout.agents.failures import Verdict
+from turnout.base import secrets
+
+CHUNK = 65536
+
+
+def classify(
+    adapter: str, exit_code: int | None, stdout: str | bytes = "", stderr: str | bytes = "", *, now: float | None = None
+) -> Verdict:
+    """Judge a run of a built-in adapter, in text or structured mode. `Router.classify` knows declared ones too.
+
+    `exit_code` is None for a run that the caller killed. `now` is when it ended, in epoch seconds.
+    """
+    return classify_output(Adapters({})[adapter], exit_code, chunks(stdout), chunks(stderr), now or time.time())
+
+
+def classify_output(
+    adapter: Adapter, exit_code: int | None, stdout: Iterable[bytes], stderr: Iterable[bytes], now: float
+) -> Verdict:
+
+    from turnout.agents.transcript import Transcript  # routing does not pay for its patterns
+
+    transcript = Transcript(adapter)
+    for chunk in stderr:
+        transcript.feed_stderr(chunk, now)
+    for chunk in stdout:
+        transcript.feed_stdout(chunk, now)
+    return redacted(transcript.verdict(exit_code, now), os.environ)
+
+
+def redacted(verdict: Verdict, environ: Mapping[str, str]) -> Verdict:
+    return replace(verdict, message=secrets.redact(verdict.message, environ))
+
+
+def chunks(output: str | bytes) -> Iterable[bytes]:
+    data = output.encode(errors="replace") if isinstance(output, str) else output
+    return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))

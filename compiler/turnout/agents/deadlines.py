@@ -1,0 +1,65 @@
+"""When to stop waiting for an agent. No I/O."""
+
+from dataclasses import dataclass
+
+from turnout.agents.failures import FAILURES, OK, Verdict
+from turnout.agents.transcript import Transcript
+from turnout.base.times import span
+
+# Long enough for a CLI to refresh an expired token, or to exit by itself after its verdict.
+_GRACE_SECONDS = 2.0
+_LINGER_SECONDS = 30.0
+# A CLI that complained once and then fell silent may well be at work on its retry.
+_LONE_WARNING_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The `turnout.run` settings."""
+
+    patience_seconds: float = 20
+    first_output_seconds: float = 120
+    silence_seconds: float = 900
+    timeout_seconds: float = 21600
+    max_attempts: int = 12
+
+
+class Deadlines:
+    """Times here are on the monotonic clock."""
+
+    def __init__(self, transcript: Transcript, limits: Limits, dialect: str, started: float) -> None:
+        self._transcript, self._limits, self._dialect = transcript, limits, dialect
+        self._started = self.last_output = started
+        self._troubled_since: float | None = None
+
+    def overdue(self, moment: float) -> Verdict | None:
+        """The verdict with which to end the agent now, if any."""
+        transcript = self._transcript
+        trouble = transcript.failure or transcript.warning
+        if trouble and trouble.fails_over:
+            self._troubled_since = moment if self._troubled_since is None else self._troubled_since
+            return trouble if moment - self._troubled_since >= self._patience(trouble) else None
+        self._troubled_since = None
+        quiet = moment - self.last_output
+        if transcript.succeeded or trouble:
+            return (trouble or Verdict(OK)) if quiet >= _LINGER_SECONDS else None
+        limit = self._limits.silence_seconds
+        if self._awaits_first_word():
+            limit = min(limit, self._limits.first_output_seconds)
+            quiet = quiet if transcript.has_spoken else moment - self._started
+        return Verdict("timeout", message=f"no answer for {span(limit)}") if quiet >= limit else None
+
+    def _awaits_first_word(self) -> bool:
+        # A plain-text CLI may print nothing until it is done. Qwen Code retries in silence, in mid-task too.
+        if self._dialect == "text":
+            return False
+        return not self._transcript.has_spoken or (self._dialect == "qwen" and self._transcript.awaits_model)
+
+    def _patience(self, trouble: Verdict) -> float:
+        transcript, patience = self._transcript, self._limits.patience_seconds
+        if transcript.failure or not FAILURES[trouble.kind].transient:
+            return min(_GRACE_SECONDS, patience)
+        if transcript.has_progressed and transcript.warnings_in_a_row == 1:
+            patience *= _LONE_WARNING_FACTOR
+        stated_wait = trouble.retry_at - trouble.observed_at if trouble.retry_at and trouble.observed_at else 0
+        return 0 if stated_wait > patience else patience

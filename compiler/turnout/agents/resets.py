@@ -1,0 +1,121 @@
+"""When a provider says that it will be back, in the spellings that the CLIs print. No I/O but zone data."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from turnout.base.times import DAY, DURATION, LONGEST_DURATION, MINUTE, parse_duration
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_OFFSETS = {
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "KST": 9,
+    "EST": -5,
+    "EDT": -4,
+    "CST": -6,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+}
+
+# A time counts only after words that promise a return: "discontinued on" and "every 5h" do not.
+_CUE = re.compile(
+    r"(?:\bresets?(?:_?at|_in_seconds|_?time)?|\b(?:try|available) again|\bretry(?:[-_ ]?(?:after|delay))?"
+    r"|\bregain access|\b(?:refresh|renew)(?:e?s)?|\blimit reached\|)"
+    r"[\\\"':= ]{0,6}(?:(?:in|after|at|on|about|around) ){0,2}~?",
+    re.I,
+)
+_EPOCH = re.compile(r"(1\d{9}|2\d{9})(\d{3})?\b")
+_WAIT = re.compile(DURATION, re.I)
+_BARE_SECONDS = re.compile(r"(?<=after|conds)[\\\"':= ]{1,6}(\d{1,7})\b(?![:-]| ?[ap]\.?m)", re.I)
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_CALENDAR = re.compile(
+    rf"(?:(?P<relative>today|tomorrow)|(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]{{0,6}})?,? ?"
+    rf"(?:(?P<iso>\d{{4}}-\d\d-\d\d)T?"
+    rf"|(?:(?P<month>{_MONTH}) (?P<day>\d\d?)|(?P<day_first>\d\d?)(?:st|nd|rd|th)? (?P<month_last>{_MONTH}))"
+    r"(?:st|nd|rd|th)?(?:,? (?P<year>\d{4}))?)?,? ?(?:at )?"
+    r"(?:(?P<hour>\d\d?)(?=:\d\d| ?[ap]\.?m\b)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d{1,9})?)?)?"
+    r"(?: ?(?P<half>[ap])\.?m\b\.?)?)?"
+    rf"(?: ?\((?P<zone>[\w/+:-]{{1,40}})\)"
+    rf"| ?(?P<offset>(?:UTC|GMT)?[+-]\d\d?:?(?:\d\d)?|(?:{'|'.join(_OFFSETS)})\b))?",
+    re.I,
+)
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", re.I)
+
+
+def reset_time(message: str, now: float) -> float | None:
+    """A time with no zone is this machine's, as the CLI that printed it ran here."""
+    text = " ".join(message.split())
+    for cue in _CUE.finditer(text):
+        with suppress(ValueError, OverflowError, OSError):
+            moment = _moment(text, cue, now)
+            if moment is not None and moment < now + LONGEST_DURATION:
+                return moment
+    return None
+
+
+def _moment(text: str, cue: re.Match[str], now: float) -> float | None:
+    if epoch := _EPOCH.match(text, cue.end()):
+        return float(epoch[1])
+    if (wait := _WAIT.match(text, cue.end())) and (seconds := parse_duration(wait[0])) is not None:
+        return now + seconds
+    written = _CALENDAR.match(text, cue.end())
+    if written and any(written[name] for name in ("iso", "month", "month_last", "hour", "relative")):
+        return _on_the_calendar(written, now)
+    bare = _BARE_SECONDS.search(text, cue.start(), cue.end() + 16)
+    return now + int(bare[1]) if bare else None
+
+
+def _on_the_calendar(written: re.Match[str], now: float) -> float | None:
+    zone = _zone(written["zone"] or written["offset"])
+    hour = int(written["hour"] or 0)
+    if written["half"]:
+        hour = hour % 12 + (12 if written["half"].lower() == "p" else 0)
+    clock = time(hour, int(written["minute"] or 0), int(written["second"] or 0))
+    days = _possible_days(written, datetime.fromtimestamp(now, zone).date())
+    moments = [datetime.combine(day, clock, zone).timestamp() for day in days]
+    # "resets 5pm", read a moment after 5pm, does not mean tomorrow.
+    earliest = now - (DAY if written["month"] or written["month_last"] else 2 * MINUTE)
+    return next((moment for moment in moments if moment > earliest), moments[-1] if moments else None)
+
+
+def _possible_days(written: re.Match[str], today: date) -> Iterator[date]:
+    if written["iso"]:
+        yield date.fromisoformat(written["iso"])
+    elif month := written["month"] or written["month_last"]:
+        for year in [int(written["year"])] if written["year"] else range(today.year - 1, today.year + 2):
+            with suppress(ValueError):  # 29 February
+                yield date(year, _MONTHS.index(month[:3].lower()) + 1, int(written["day"] or written["day_first"]))
+    elif written["relative"]:
+        yield today + timedelta(days=written["relative"].lower() == "tomorrow")
+    else:
+        for day in (today + timedelta(days=ahead) for ahead in range(-1, 8)):
+            if not written["weekday"] or _WEEKDAYS[day.weekday()] == written["weekday"].lower():
+                yield day
+
+
+def _zone(name: str | None) -> tzinfo | None:
+    """An unknown zone raises ValueError: no reset time is better than one that is hours out."""
+    if name is None:
+        return None
+    if name.upper() in _OFFSETS:
+        return timezone(timedelta(hours=_OFFSETS[name.upper()])) if _OFFSETS[name.upper()] else UTC
+    if offset := _OFFSET.fullmatch(name):
+        distance = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-distance if offset[1] == "-" else distance)
+    try:
+        return ZoneInfo(name)
+    except KeyError:
+        raise ValueError(name) from None
