@@ -1,0 +1,58 @@
+"""The probes that need no network: is the program there, and does a command pass?"""
+
+import os
+import shutil
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from turnout.agents.adapters import MODEL_PLACEHOLDER, Adapter
+from turnout.base import places, secrets
+
+NOT_INSTALLED, PROBE_FAILED = "not_installed", "probe_failed"
+
+
+class Finding(NamedTuple):
+    """`cause` is None when it passed. `detail` is in our own words, as it goes into receipts."""
+
+    cause: str | None
+    detail: str
+
+
+def on_path(adapter: Adapter, project: Path) -> Finding:
+    search = os.environ.get("PATH")
+    if "PATH" in adapter.env and not secrets.unset_references(adapter.env["PATH"], os.environ):
+        search = secrets.expand(adapter.env["PATH"], os.environ, "PATH")
+    is_path = "/" in adapter.binary
+    with suppress(ValueError):  # a NUL in the name
+        if shutil.which(places.program_path(adapter.binary, project), path=search):
+            return Finding(None, f"{adapter.binary} {'is executable' if is_path else 'found in PATH'}")
+    return Finding(NOT_INSTALLED, f"{adapter.binary} {'is not an executable file' if is_path else 'not found in PATH'}")
+
+
+def by_command(adapter: Adapter, model: str, project: Path, environ: Mapping[str, str], timeout: float) -> Finding:
+    import subprocess  # the PATH probe does not pay for it
+
+    program, *arguments = (each.replace(MODEL_PLACEHOLDER, model) for each in adapter.probe["argv"])
+    argv, null = [places.program_path(program, project), *arguments], subprocess.DEVNULL
+    try:
+        process = subprocess.Popen(
+            argv, env=environ, cwd=project, stdin=null, stdout=null, stderr=null, start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        return Finding(PROBE_FAILED, f"probe {program} did not start: {getattr(error, 'strerror', error)}")
+    try:
+        code = process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return Finding(PROBE_FAILED, f"probe {program} timed out after {timeout:g} s")
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    return (
+        Finding(PROBE_FAILED, f"probe {program} exited with {code}")
+        if code
+        else Finding(None, f"probe {program} passed")
+    )

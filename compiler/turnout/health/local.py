@@ -1,0 +1,91 @@
+"""Health in a file that all of a user's processes share, with no server."""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from turnout.base import files
+from turnout.base.log import warn
+from turnout.errors import StateError
+from turnout.health import machine, store
+from turnout.health.machine import State
+from turnout.health.store import Change, DamagedState, Snapshot
+
+GENERATION_BYTES = 8
+
+
+class LocalStore:
+    """Readers take no lock, as the file is replaced whole. The lock file's bytes change with every write."""
+
+    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
+        self.folder, self._clock = folder, clock
+        self._path, self._lock_path = folder / "state.json", folder / "state.lock"
+        self._decoded: tuple[bytes | None, State] = None, {}
+        self._mapped: tuple[int, mmap.mmap] | None = None
+
+    def read(self) -> Snapshot:
+        return Snapshot(self.load(), self._clock())
+
+    def update(self, change: Change) -> Snapshot:
+        with self.lock() as lock:
+            before, now = self.load(), self._clock()
+            after = change(before, now)
+            if after != before:
+                self.save(machine.prune(after, now), lock)
+        return Snapshot(after, now)
+
+    def load(self) -> State:
+        try:
+            data = self._path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            warn(f"Cannot read {self._path} ({error.strerror}), so holds and cooldowns are not known.")
+            return {}
+        known, state = self._decoded
+        if data != known:
+            try:
+                state = store.decode(data, str(self._path))
+            except DamagedState:
+                state, aside = {}, self._path.with_suffix(".damaged")
+                warn(f"{self._path} is damaged, so its holds and cooldowns are lost. A copy is in {aside.name}.")
+                with suppress(OSError):
+                    files.replace(aside, data, mode=0o600)
+            self._decoded = data, state
+        return state
+
+    @contextmanager
+    def lock(self) -> Iterator[int]:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with files.locked(self._lock_path) as descriptor:
+                yield descriptor
+        except OSError as error:
+            raise StateError(
+                f"Cannot write the health state in {self.folder}: {error.strerror or error}.\n"
+                "  Free some space or mend the permissions, or move it with XDG_STATE_HOME."
+            ) from error
+
+    def save(self, state: State, lock: int) -> None:
+        files.replace(self._path, store.encode(state), mode=0o600)
+        self.announce(lock)
+
+    def announce(self, lock: int) -> None:
+        os.pwrite(lock, os.urandom(GENERATION_BYTES), 0)
+
+    def generation(self) -> mmap.mmap | None:
+        """Memory that changes when any process changes the state: reading it costs no system call."""
+        with suppress(OSError):
+            if self._mapped and self._mapped[0] == self._lock_path.stat().st_ino:
+                return self._mapped[1]
+        # Not through `lock`: the map would keep that descriptor, and pass it to forked children.
+        with suppress(StateError), self.lock() as lock, self._lock_path.open("rb") as file:
+            status = os.fstat(lock)
+            if status.st_size < GENERATION_BYTES:
+                self.announce(lock)
+            memory = mmap.mmap(file.fileno(), GENERATION_BYTES, access=mmap.ACCESS_READ)
+            self._mapped = status.st_ino, memory
+            return memory
+        return None

@@ -1,0 +1,187 @@
+"""Cooldowns, trials and holds as a pure state machine. It is told the time, and knows no file or server.
+
+    up --failure--> benched --time--> due --claim--> on trial --success--> up
+                       ^               ^                |
+                       |               +--- lease ends -+  (a lease from `route` ends in up instead)
+                       +------------ failure -----------+
+
+An entry is never deleted by a report, only overwritten by a newer one, so any two states can be merged.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from turnout.agents.failures import ADAPTER, FAILURES, HOLD, Verdict
+from turnout.base.times import DAY, HOUR, MINUTE
+
+FLEET, HOST = "fleet", "host"
+UP, HELD, BENCHED, DUE, ON_TRIAL = "up", "held", "benched", "due", "on_trial"
+
+LONGEST_WITHOUT_TRIAL = HOUR
+LONGEST_STATED_COOLDOWN = 35 * DAY
+_MEMORY = DAY  # how long an entry outlives its effect, for the sake of strikes and late reports
+
+
+class Key(NamedTuple):
+    realm: str  # HOLD, FLEET or HOST
+    adapter: str
+    model: str  # or "" for the whole adapter, or "vendor/" for one vendor within it
+
+
+class Target(NamedTuple):
+    adapter: str
+    model: str
+    vendor: str | None = None
+
+    def key(self, realm: str, scope: str | None) -> Key:
+        whole = f"{self.vendor}/" if self.vendor else ""
+        return Key(realm, self.adapter, whole if scope == ADAPTER else self.model)
+
+    def all_keys(self) -> list[Key]:
+        """Every entry that can take this element out of rotation."""
+        models = dict.fromkeys([self.model, self.key(HOST, ADAPTER).model, ""])
+        return [Key(realm, self.adapter, model) for realm in (HOLD, FLEET, HOST) for model in models]
+
+
+class Lease(NamedTuple):
+    token: str
+    expires_at: float
+    restores: bool
+
+
+@dataclass(frozen=True)
+class Entry:
+    cause: str | None  # None says that it was seen working, or was released
+    reported_at: float  # when the evidence was true
+    changed_at: float
+    keep_until: float
+    until: float = 0
+    trial_at: float = 0
+    strikes: int = 0
+    note: str = ""
+    lease: Lease | None = None
+
+    def phase(self, now: float) -> str:
+        if self.cause is None or now >= self.keep_until:
+            return UP
+        if self.cause == HOLD:
+            return HELD if now < self.until else UP
+        if self.lease and now < self.lease.expires_at:
+            return ON_TRIAL
+        if self.lease and self.lease.restores:
+            return UP
+        return BENCHED if now < self.trial_at else DUE
+
+    def next_change(self, now: float) -> float:
+        moments = (self.until, self.trial_at, self.keep_until, self.lease.expires_at if self.lease else 0)
+        return min((moment for moment in moments if moment > now), default=float("inf"))
+
+
+State = Mapping[Key, Entry]
+
+
+def standing(state: State, target: Target, now: float) -> tuple[str, Entry | None]:
+    """The element's phase and the entry behind it. Of several that keep it out, the last to end."""
+    entries = [(entry.phase(now), entry) for key in target.all_keys() if (entry := state.get(key))]
+    for phases in ((HELD, BENCHED), (ON_TRIAL,), (DUE,)):
+        if found := [(phase, entry) for phase, entry in entries if phase in phases]:
+            return max(found, key=lambda each: each[1].until)
+    return UP, None
+
+
+def fail(state: State, target: Target, verdict: Verdict, at: float, now: float) -> State:
+    failure = FAILURES[verdict.kind]
+    key = target.key(FLEET if failure.shared else HOST, verdict.scope)
+    old = state.get(key)
+    if _is_late(at, old, now):
+        return state
+    old = old if old and old.cause and now < old.keep_until else None
+    # Jobs that were under way when the provider fell meet one outage, not many.
+    same_outage = old is not None and old.phase(now) == BENCHED
+    strikes = old.strikes + (not same_outage) if old else 1
+    cause, until = (
+        verdict.kind,
+        at + min(failure.first_cooldown * 2 ** min(strikes - 1, 16), failure.longest_cooldown),
+    )
+    if verdict.retry_at and verdict.retry_at > at:
+        until = min(verdict.retry_at, at + LONGEST_STATED_COOLDOWN)
+    elif old and old.cause == cause and (same_outage or old.until > until):
+        until = old.until
+    if old and old.cause and same_outage and old.cause != cause and old.until > until:
+        cause, until = old.cause, old.until
+    trial_at = min(until, at + LONGEST_WITHOUT_TRIAL)
+    return _put(state, key, Entry(cause, at, now, until + _MEMORY, until, trial_at, strikes))
+
+
+def succeed(state: State, target: Target, started_at: float, now: float) -> State:
+    """A success speaks for the moment its job started: it says nothing of what failed since."""
+    for key in target.all_keys():
+        if key.realm != HOLD and not _is_late(started_at, state.get(key), now):
+            state = _put(state, key, Entry(None, started_at, now, now + _MEMORY))
+    return state
+
+
+def claim(state: State, target: Target, lease: Lease, now: float) -> State:
+    for key in target.all_keys():
+        if (entry := state.get(key)) and entry.phase(now) == DUE:
+            keep_until = lease.expires_at + _MEMORY
+            state = _put(state, key, replace(entry, lease=lease, changed_at=now, keep_until=keep_until))
+    return state
+
+
+def swap_lease(state: State, token: str, lease: Lease | None, now: float) -> State:
+    """Extend a lease, or with None give it back, so that the next dispatch gets the trial."""
+    for key, entry in state.items():
+        if entry.lease and entry.lease.token == token:
+            state = _put(state, key, replace(entry, lease=lease, changed_at=now))
+    return state
+
+
+def hold(state: State, adapter: str, model: str | None, until: float, note: str, now: float) -> State:
+    key = Key(HOLD, adapter, model or "")
+    return _put(state, key, Entry(HOLD, now, now, until + _MEMORY, until, note=note))
+
+
+def release(state: State, keys: list[Key], now: float) -> State:
+    for key in keys:
+        state = _put(state, key, Entry(None, now, now, now + _MEMORY))
+    return state
+
+
+def in_force(state: State, adapter: str, model: str | None, now: float) -> list[Key]:
+    """The holds and cooldowns of one model, or with None of the adapter and all its models."""
+    return [
+        key
+        for key, entry in state.items()
+        if key.adapter == adapter and model in (None, key.model) and entry.phase(now) != UP
+    ]
+
+
+def merge(one: State, other: State) -> State:
+    return {**one, **{key: entry for key, entry in other.items() if key not in one or _order(entry) > _order(one[key])}}
+
+
+def prune(state: State, now: float) -> State:
+    return {key: entry for key, entry in state.items() if now < entry.keep_until}
+
+
+def _order(entry: Entry) -> tuple[float, float, str]:
+    return entry.reported_at, entry.changed_at, repr(entry)
+
+
+def _is_late(at: float, old: Entry | None, now: float) -> bool:
+    """An entry from the future was written before the clock stepped back, and must not silence the present."""
+    return old is not None and at < old.reported_at <= now + MINUTE
+
+
+def _put(state: State, key: Key, entry: Entry) -> State:
+    """The new entry outranks and outlives the old one, so that no stale copy can bring that back."""
+    if old := state.get(key):
+        entry = replace(
+            entry,
+            reported_at=max(entry.reported_at, old.reported_at),
+            changed_at=max(entry.changed_at, old.changed_at + 1e-6),
+            keep_until=max(entry.keep_until, old.keep_until),
+        )
+    return {**state, key: entry}

@@ -1,0 +1,56 @@
+"""Results of costly probes, shared by a machine's processes so that only one of them pays."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from turnout.base import files
+
+VERSION = 1
+
+
+class Result(NamedTuple):
+    cause: str | None
+    detail: str
+    checked_at: float
+
+
+class ProbeCache:
+    """A folder that cannot be written only costs more probes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def place(self, adapter: str, model: str, definition: object) -> Path:
+        return self._folder / f"{_name(adapter)}-{_name(model)}-{_name(definition)}.json"
+
+    def read(self, place: Path) -> Result | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(place.read_bytes())
+            if stored["format_version"] == VERSION:
+                return Result(stored["cause"], str(stored["detail"]), float(stored["checked_at"]))
+        return None
+
+    @contextmanager
+    def turn(self, place: Path) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(OSError):
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                stack.enter_context(files.locked(place.with_suffix(".lock")))
+            yield
+
+    def write(self, place: Path, result: Result) -> None:
+        with suppress(OSError):
+            files.replace(place, json.dumps({"format_version": VERSION, **result._asdict()}).encode(), mode=0o600)
+
+    def forget(self, adapter: str, model: str | None) -> None:
+        for place in self._folder.glob(f"{_name(adapter)}-{_name(model) if model else '*'}-*.json"):
+            with suppress(OSError):
+                place.unlink()
+
+
+def _name(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

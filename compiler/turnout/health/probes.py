@@ -1,0 +1,157 @@
+"""Probing elements: which probe each gets, all at once, within a time limit, and how long a result is kept."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from threading import Thread
+
+from turnout.agents.adapters import PATH_PROBE, Adapter, Adapters
+from turnout.base import secrets
+from turnout.errors import ConfigError
+from turnout.health import checks
+from turnout.health.checks import PROBE_FAILED, Finding
+from turnout.health.probe_cache import ProbeCache, Result
+from turnout.table.model import Element
+
+EXTERNAL = "external"
+_DEFAULT_TIMEOUT_SECONDS = 5
+_SLACK_SECONDS = 0.5
+_MOST_AT_ONCE = 32
+
+ExternalProbe = Callable[[str, str], bool]
+
+
+class Probes:
+    def __init__(
+        self,
+        adapters: Adapters,
+        project: Path,
+        ttl: float,
+        cache: ProbeCache,
+        external: ExternalProbe | None,
+        on_change: Callable[[Element, Result], None],
+    ) -> None:
+        self.ttl, self.cache = ttl, cache
+        self._adapters, self._project = adapters, project
+        self._external, self._on_change = external, on_change
+        self._remembered: dict[tuple[str, str], Result] = {}
+
+    def cached(self, elements: Sequence[Element], now: float) -> list[Result]:
+        results = {each: result for each in elements if (result := self._known(each, now))}
+        results |= self._at_once([each for each in elements if each not in results], self._refresh, now)
+        # A probe that overran is remembered, so that the next dispatch does not wait for it again.
+        return [results.get(each) or self._remember(each, _timed_out(now)) for each in elements]
+
+    def fresh(self, elements: Sequence[Element], now: float) -> list[Result]:
+        """Reads and writes no cache."""
+        results = {each: result for each in elements if (result := self._free(each, now))}
+        results |= self._at_once([each for each in elements if each not in results], self._probe, now)
+        return [results.get(each) or _timed_out(now) for each in elements]
+
+    def on_path(self, element: Element, now: float) -> Result:
+        return Result(*checks.on_path(self._adapters[element.adapter], self._project), now)
+
+    def _at_once(
+        self, elements: list[Element], probe: Callable[[Element, float], Result], now: float
+    ) -> dict[Element, Result]:
+        """In daemon threads, as neither a name lookup nor a caller's probe can be interrupted."""
+        results: dict[Element, Result] = {}
+
+        def run(element: Element) -> None:
+            results[element] = probe(element, now)
+
+        for first in range(0, len(elements), _MOST_AT_ONCE):
+            batch = {each: Thread(target=run, args=[each], daemon=True) for each in elements[first:][:_MOST_AT_ONCE]}
+            for thread in batch.values():
+                thread.start()
+            deadline = time.monotonic() + _SLACK_SECONDS
+            for element, thread in batch.items():
+                thread.join(deadline + _timeout(self._adapters[element.adapter]) - time.monotonic())
+        return dict(results)
+
+    def _free(self, element: Element, now: float) -> Result | None:
+        """A result that costs nothing. No deeper probe can vouch for a program that is not there."""
+        is_path_probe = element.probe_kind == PATH_PROBE
+        if not is_path_probe and (element.probe_kind == EXTERNAL or self._adapters[element.adapter].args is None):
+            return None
+        result = self.on_path(element, now)
+        return result if is_path_probe or result.cause else None
+
+    def _known(self, element: Element, now: float) -> Result | None:
+        name = element.adapter, element.model
+        before = self._remembered.get(name)
+        if self._is_current(before, now):
+            return before
+        if result := self._free(element, now):
+            self._remember(element, result)
+            return result
+        shared = None if element.probe_kind == EXTERNAL else self.cache.read(self._place(element))
+        return shared if self._is_current(shared, now) else None
+
+    def _refresh(self, element: Element, now: float) -> Result:
+        if element.probe_kind == EXTERNAL:
+            return self._remember(element, self._probe(element, now))
+        place = self._place(element)
+        with self.cache.turn(place):
+            before = self.cache.read(place)
+            if before and self._is_current(before, now):
+                return before  # another process probed while this one waited for its turn
+            result = self._probe(element, now)
+            self.cache.write(place, result)
+        if result.cause != (before and before.cause):
+            self._on_change(element, result)
+        return result
+
+    def _remember(self, element: Element, result: Result) -> Result:
+        before = self._remembered.get((element.adapter, element.model))
+        self._remembered[element.adapter, element.model] = result
+        if before and before.cause != result.cause:
+            self._on_change(element, result)
+        return result
+
+    def _is_current(self, result: Result | None, now: float) -> bool:
+        return result is not None and abs(now - result.checked_at) < self.ttl
+
+    def _place(self, element: Element) -> Path:
+        """Processes share a result only if they would run the same probe with the same keys present."""
+        adapter = self._adapters[element.adapter]
+        keys = sorted(name for name, value in os.environ.items() if value and name.endswith("_API_KEY"))
+        unset = [secrets.unset_references(value, os.environ) for value in adapter.env.values()]
+        unset += [[name] for name in adapter.key_env if not os.environ.get(name)]
+        context = str(self._project) if element.probe_kind == "command" else keys
+        return self.cache.place(element.adapter, element.model, [adapter.probe, adapter.env, context, unset])
+
+    def _probe(self, element: Element, now: float) -> Result:
+        return Result(*self._examine(element), now)
+
+    def _examine(self, element: Element) -> Finding:
+        adapter = self._adapters[element.adapter]
+        if element.probe_kind == EXTERNAL:
+            return self._ask_caller(element)
+        try:
+            environ = adapter.environment(os.environ)
+        except ConfigError as error:
+            return Finding(PROBE_FAILED, str(error).rstrip("."))
+        if element.probe_kind == "command":
+            return checks.by_command(adapter, element.model, self._project, environ, _timeout(adapter))
+        from turnout.health.lookup import look_up  # urllib is slow to import
+
+        return look_up(adapter, element.model, environ, _timeout(adapter))
+
+    def _ask_caller(self, element: Element) -> Finding:
+        if self._external is None:
+            return Finding(PROBE_FAILED, "its probe is external, and only a Python Router can be given one")
+        try:
+            healthy = self._external(element.adapter, element.model)
+        except Exception as error:  # noqa: BLE001 - a broken probe takes out its element, not the dispatch
+            return Finding(PROBE_FAILED, f"external probe raised {type(error).__name__}")
+        return Finding(None, "external probe passed") if healthy else Finding(PROBE_FAILED, "external probe failed")
+
+
+def _timeout(adapter: Adapter) -> float:
+    return float(adapter.probe.get("timeout_seconds", _DEFAULT_TIMEOUT_SECONDS))
+
+
+def _timed_out(now: float) -> Result:
+    return Result(PROBE_FAILED, "probe timed out", now)

@@ -1,0 +1,61 @@
+"""One element's health: what its probe found, and what the state machine says."""
+
+from typing import NamedTuple
+
+from turnout.agents.failures import FAILURES, HOLD
+from turnout.base.times import rfc3339
+from turnout.health import machine
+from turnout.health.checks import NOT_INSTALLED
+from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP, Entry, Target
+from turnout.health.probe_cache import Result
+from turnout.health.store import Snapshot
+
+
+class Status(NamedTuple):
+    """Times are on this machine's clock."""
+
+    cause: str | None  # None when it can take a task
+    detail: str
+    checked_at: float
+    phase: str = UP
+    retry_at: float | None = None
+    next_chance: float | None = None  # when it may first be back, by a trial or a new probe
+
+    @property
+    def healthy(self) -> bool:
+        return self.cause is None
+
+
+def presumed(now: float) -> Result:
+    return Result(None, "probes disabled: presumed healthy", now)
+
+
+def holds_only(snapshot: Snapshot) -> Snapshot:
+    return snapshot._replace(state={key: entry for key, entry in snapshot.state.items() if key.realm == HOLD})
+
+
+def status_of(target: Target, probe: Result, probe_ttl: float, snapshot: Snapshot) -> Status:
+    """A passing probe never clears a real failure, and a finished cooldown never clears a failing probe."""
+    phase, entry = machine.standing(snapshot.state, target, snapshot.now)
+    if probe.cause and phase != HELD:
+        next_probe = None if probe.cause == NOT_INSTALLED else probe.checked_at + probe_ttl
+        if next_probe is None or phase != BENCHED:
+            return Status(probe.cause, probe.detail, probe.checked_at, next_chance=next_probe)
+    if entry is None:
+        return Status(None, probe.detail, probe.checked_at)
+    return _out_of_rotation(phase, entry, probe.checked_at, snapshot)
+
+
+def _out_of_rotation(phase: str, entry: Entry, checked_at: float, snapshot: Snapshot) -> Status:
+    until = entry.until - snapshot.skew
+    if phase == HELD:
+        return Status(HOLD, f"held until {rfc3339(until)}: {entry.note}", checked_at, phase, until, until)
+    summary = FAILURES[entry.cause].summary if entry.cause in FAILURES else str(entry.cause)
+    if phase == DUE:
+        return Status(None, f"due for a trial after: {summary}", checked_at, phase)
+    if phase == ON_TRIAL and entry.lease:
+        lease_end = entry.lease.expires_at - snapshot.skew
+        detail = f"another job is trying it after: {summary}"
+        return Status(entry.cause, detail, checked_at, phase, lease_end, snapshot.now - snapshot.skew)
+    detail = f"{summary}; benched until {rfc3339(until)}"
+    return Status(entry.cause, detail, checked_at, phase, until, entry.trial_at - snapshot.skew)

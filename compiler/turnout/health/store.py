@@ -1,0 +1,72 @@
+"""What a health store promises, and the stored form of the state."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from turnout.errors import ConfigError
+from turnout.health.machine import Entry, Key, Lease, State
+
+FORMAT = "turnout-health"
+VERSION = 1
+CONNECTED, DEGRADED = "connected", "degraded"
+
+Change = Callable[[State, float], State]
+
+
+class Snapshot(NamedTuple):
+    state: State
+    now: float  # on the store's clock, as all the state's times are
+    skew: float = 0  # the store's clock less ours
+    shared: str | None = None  # CONNECTED or DEGRADED, when there is a server
+    trouble: str = ""
+
+
+class Store(Protocol):
+    def read(self) -> Snapshot: ...
+
+    def update(self, change: Change) -> Snapshot:
+        """Apply `change(state, now)` atomically. It may be called more than once, and the last call counts."""
+
+
+class DamagedState(Exception):
+    pass
+
+
+def encode(state: State) -> bytes:
+    entries = [
+        {**key._asdict(), **vars(entry), "lease": entry.lease and entry.lease._asdict()}
+        for key, entry in sorted(state.items())
+    ]
+    return json.dumps({"format": FORMAT, "format_version": VERSION, "entries": entries}).encode() + b"\n"
+
+
+def decode(data: bytes, source: str) -> State:
+    try:
+        document = json.loads(data)
+        if document["format"] == FORMAT and document["format_version"] > VERSION:
+            raise ConfigError(f"{source} was written by a newer Turnout. Upgrade, or use another state.namespace.")
+        return {Key(*(str(each[name]) for name in Key._fields)): _entry(each) for each in document["entries"]}
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        raise DamagedState from None
+
+
+def _entry(stored: dict[str, Any]) -> Entry:
+    lease = stored["lease"]
+    return Entry(
+        cause=None if stored["cause"] is None else str(stored["cause"]),
+        reported_at=_time(stored["reported_at"]),
+        changed_at=_time(stored["changed_at"]),
+        keep_until=_time(stored["keep_until"]),
+        until=_time(stored["until"]),
+        trial_at=_time(stored["trial_at"]),
+        strikes=max(int(stored["strikes"]), 0),
+        note=str(stored["note"]),
+        lease=Lease(str(lease["token"]), _time(lease["expires_at"]), bool(lease["restores"])) if lease else None,
+    )
+
+
+def _time(value: float) -> float:
+    if not 0 <= value < 1e11:
+        raise ValueError(value)
+    return value
