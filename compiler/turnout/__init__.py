@@ -1,1 +1,68 @@
-__version__ = "0.1.0"
+"""Provider failover for unattended coding agents, with a receipt for every decision.
+
+The names in `__all__` are the whole public API. Everything in the subpackages is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from turnout.base.version import VERSION
+from turnout.errors import (
+    ConfigError,
+    DamagedTable,
+    NewerTable,
+    NoHealthyProvider,
+    PolicyError,
+    ReceiptError,
+    StateError,
+    TableError,
+    TurnoutError,
+    UnknownRole,
+)
+
+if TYPE_CHECKING:
+    from turnout.agents.classify import classify
+    from turnout.agents.failures import Verdict
+    from turnout.dispatch.async_router import AsyncRouter
+    from turnout.dispatch.results import Attempt, RunResult
+    from turnout.dispatch.route import Route
+    from turnout.dispatch.router import Router
+
+__version__ = VERSION
+__all__ = [
+    "AsyncRouter",
+    "Attempt",
+    "ConfigError",
+    "DamagedTable",
+    "NewerTable",
+    "NoHealthyProvider",
+    "PolicyError",
+    "ReceiptError",
+    "Route",
+    "Router",
+    "RunResult",
+    "StateError",
+    "TableError",
+    "TurnoutError",
+    "UnknownRole",
+    "Verdict",
+    "classify",
+]
+
+# Imported on first use, so that each command starts with only what it needs.
+_HOMES = {
+    "AsyncRouter": "dispatch.async_router",
+    "Attempt": "dispatch.results",
+    "Route": "dispatch.route",
+    "Router": "dispatch.router",
+    "RunResult": "dispatch.results",
+    "Verdict": "agents.failures",
+    "classify": "agents.classify",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'turnout' has no attribute {name!r}")
+        return getattr(import_module(f"turnout.{_HOMES[name]}"), name)

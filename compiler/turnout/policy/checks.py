@@ -50,9 +50,7 @@ def _repeated_elements(source: Source) -> Iterator[Problem]:
 def _broken_inheritance(source: Source) -> Iterator[Problem]:
     entries = _mapping(source.data, *_ADAPTERS)
     parents = {name: _mapping(entry).get("extends") for name, entry in entries.items()}
-    declared = {
-        name: {"extends": parent} if isinstance(parent, str) else {} for name, parent in parents.items()
-    }
+    declared = {name: {"extends": parent} if isinstance(parent, str) else {} for name, parent in parents.items()}
     known = Adapters(declared).known_names()
     for name, entry in declared.items():
         where = (*_ADAPTERS, name, "extends")
@@ -72,9 +70,7 @@ def _broken_patterns(source: Source) -> Iterator[Problem]:
                 re.compile(str(_mapping(rule).get("match")))
             except (re.error, RecursionError, OverflowError) as error:
                 message = f"{describe(where)} is not a regular expression: {error}."
-                yield source.problem(
-                    where, message, "Put a backslash before ( [ * + ? to match them as text."
-                )
+                yield source.problem(where, message, "Put a backslash before ( [ * + ? to match them as text.")
 
 
 def _unusable_settings(source: Source, where: Where, value: object, label: str = "") -> Iterator[Problem]:
@@ -89,12 +85,8 @@ def _unusable_settings(source: Source, where: Where, value: object, label: str =
     elif isinstance(value, float) and math.isnan(value):
         yield source.problem(where, f"{describe(where)} is not a number.", "Write a number.")
     elif isinstance(value, str) and "failures" not in where and _is_literal_secret(label, value):
-        message = (
-            f"{describe(where)} holds a literal password or key, which would be committed with the table."
-        )
-        yield source.problem(
-            where, message, 'Keep it in the environment. In env and state.url, write "${NAME}".'
-        )
+        message = f"{describe(where)} holds a literal password or key, which would be committed with the table."
+        yield source.problem(where, message, 'Keep it in the environment. In env and state.url, write "${NAME}".')
 
 
 def _is_literal_secret(label: str, value: str) -> bool:

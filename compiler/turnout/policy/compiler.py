@@ -29,15 +29,11 @@ def compile_policy(data: bytes, file: str) -> Compiled:
     source = Source(data, file)
     if refusal := checks.too_many_rows(source):
         raise PolicyError([refusal])
-    found = list(
-        islice(chain(source.problems, shape.problems(source), checks.problems(source)), MAX_PROBLEMS)
-    )
+    found = list(islice(chain(source.problems, shape.problems(source), checks.problems(source)), MAX_PROBLEMS))
     if found:
         problems = sorted(dict.fromkeys(found), key=lambda problem: problem.line or 0)
         if len(found) == MAX_PROBLEMS:
-            problems.append(
-                Problem(file, None, f"stopped after {MAX_PROBLEMS} problems.", "Fix these first.")
-            )
+            problems.append(Problem(file, None, f"stopped after {MAX_PROBLEMS} problems.", "Fix these first."))
         raise PolicyError(problems)
     document = expand(source.data)
     return Compiled(source, document, codec.from_document(document))

@@ -63,8 +63,7 @@ def _meaning(data: Document) -> Document:
         "probe_ttl_minutes": int(section.get("probe_ttl_minutes", 5)),
         "settings": settings,
         "role_model_policy": {
-            role: _fixed(entry or {}, data)
-            for role, entry in sorted((data.get("role_model_policy") or {}).items())
+            role: _fixed(entry or {}, data) for role, entry in sorted((data.get("role_model_policy") or {}).items())
         },
         "roles": {
             role: {

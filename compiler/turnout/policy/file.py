@@ -7,13 +7,11 @@ from turnout.errors import PolicyError, Problem
 MAX_BYTES = 2 * 1024 * 1024
 
 
-def read_policy(path: Path) -> bytes:
+def read_policy(path: Path, limit: int = MAX_BYTES) -> bytes:
     """At most one byte more than the limit, which is enough for the compiler to refuse it."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+            return file.read(limit + 1)
     except OSError as error:
         fix = "Check the path in --config or TURNOUT_CONFIG, or run `turnout init`."
-        raise PolicyError(
-            [Problem(str(path), None, f"cannot read the policy: {error.strerror}.", fix)]
-        ) from None
+        raise PolicyError([Problem(str(path), None, f"cannot read the policy: {error.strerror}.", fix)]) from None

@@ -64,13 +64,8 @@ def _below_floor(source: Source, where: Where) -> Iterator[Problem]:
     name = printable(shorten(f"{element.get('adapter')}/{element.get('model')}", 120))
     verdict, fix = "is", "Use a stronger model, or lower conformance_floor."
     if "conformance" not in element:
-        verdict, fix = (
-            "declares no conformance, so it is",
-            "Declare its conformance, or lower conformance_floor.",
-        )
-    message = (
-        f'{describe(where[:5])} ({name}) {verdict} "{level}", below the floor "{role["conformance_floor"]}".'
-    )
+        verdict, fix = ("declares no conformance, so it is", "Declare its conformance, or lower conformance_floor.")
+    message = f'{describe(where[:5])} ({name}) {verdict} "{level}", below the floor "{role["conformance_floor"]}".'
     yield source.problem(where, message, fix)
 
 
@@ -84,9 +79,7 @@ def _unknown_keys(source: Source, where: Where, error: Any) -> Iterator[Problem]
 
 def _missing_keys(source: Source, where: Where, error: Any) -> Iterator[Problem]:
     known = error.schema.get("properties", error.validator_value)
-    misspelt = {
-        closest(key, known) for key in error.instance if key not in known and "properties" in error.schema
-    }
+    misspelt = {closest(key, known) for key in error.instance if key not in known and "properties" in error.schema}
     for key in error.validator_value:
         if key not in error.instance and key not in misspelt:
             yield source.problem(where, f'{describe(where)} has no "{key}".', f"Add `{key}:`.")
@@ -108,9 +101,7 @@ def _wrong_value(source: Source, where: Where, error: ValidationError) -> tuple[
         case "maxItems" | "maxProperties":
             return f"has {len(value)} entries, over the limit of {rule}", "Shorten it."
         case "minimum" | "exclusiveMinimum" | "maximum":
-            bound = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most"}[
-                error.validator
-            ]
+            bound = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most"}[error.validator]
             return f"is {shorten(source.spelling(where), 30)}", f"Make it {bound} {rule}."
         case "maxLength":
             return f"has {len(value)} characters, over the limit of {rule}", "Shorten it."
@@ -141,12 +132,5 @@ def _wrong_type(source: Source, where: Where, value: object, types: list[str]) -
 
 
 def _kind_of(value: object) -> str:
-    kinds = {
-        bool: "true or false",
-        int: "a number",
-        float: "a number",
-        str: "text",
-        list: "a list",
-        dict: "a mapping",
-    }
+    kinds = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "a mapping"}
     return "empty" if value is None else kinds.get(type(value), "a date")

@@ -21,13 +21,7 @@ SECTIONS = {
 _FIXED_KEYS = ("cli", "provider", "model")
 
 _TAG = "tag:yaml.org,2002:"
-_MEANINGS = {
-    "bool": "true or false",
-    "int": "a number",
-    "float": "a number",
-    "timestamp": "a date",
-    "null": "null",
-}
+_MEANINGS = {"bool": "true or false", "int": "a number", "float": "a number", "timestamp": "a date", "null": "null"}
 _constructor = yaml.constructor.SafeConstructor()
 _SCALARS = {_TAG + name: _constructor.yaml_constructors[_TAG + name] for name in (*_MEANINGS, "str")}
 
@@ -58,10 +52,7 @@ class Source:
 
     def _read_top_level(self, root: Node) -> None:
         if root.kind != "mapping":
-            message, fix = (
-                "the file is not a mapping of keys to values.",
-                "Start with `provider_availability:`.",
-            )
+            message, fix = ("the file is not a mapping of keys to values.", "Start with `provider_availability:`.")
             raise PolicyError([Problem(self.file, root.line, message, fix)])
         entries = self._entries(root, (), only=[*SECTIONS, "cli", "model"])
         ours = [*SECTIONS, "cli", "model"] if "role_model_policy" in entries else SECTIONS
@@ -78,9 +69,7 @@ class Source:
         if node.kind == "scalar":
             return self._scalar(node)
         if node.kind == "sequence":
-            return [
-                self._convert(item, (*where, index), item.line) for index, item in enumerate(node.children)
-            ]
+            return [self._convert(item, (*where, index), item.line) for index, item in enumerate(node.children)]
         # An entry of role_model_policy has many more keys, all of them Bernstein's.
         only = _FIXED_KEYS if len(where) == 2 and where[0] == "role_model_policy" else None
         return {

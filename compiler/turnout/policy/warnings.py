@@ -26,17 +26,11 @@ def warnings(source: Source, table: Table) -> list[Problem]:
 def _weak_chain(source: Source, chain: Chain, adapters: Adapters) -> Iterator[Problem]:
     where = (*ROLES, chain.role)
     role, length = describe(where), len(chain.elements)
-    vendors = {
-        (adapters[each.adapter].family, adapters[each.adapter].vendor(each.model)) for each in chain.elements
-    }
+    vendors = {(adapters[each.adapter].family, adapters[each.adapter].vendor(each.model)) for each in chain.elements}
     if chain.role != chain.role.strip():
-        yield source.problem(
-            where, f"{role} has spaces around its name.", "Remove them: they are part of it."
-        )
+        yield source.problem(where, f"{role} has spaces around its name.", "Remove them: they are part of it.")
     if length == 1:
-        yield source.problem(
-            where, f"{role} has a chain of one, so no fallback.", "Add another vendor's model."
-        )
+        yield source.problem(where, f"{role} has a chain of one, so no fallback.", "Add another vendor's model.")
     elif len(vendors) == 1:
         family = quoted(adapters[chain.elements[0].adapter].family)
         message = f"{role} rests on one adapter, {family}: an outage of its vendor takes the whole chain."
@@ -53,9 +47,7 @@ def _doubtful_elements(source: Source, chain: Chain, adapters: Adapters) -> Iter
         where = (*ROLES, chain.role, "chain", position)
         subject = f"{describe(where)} ({printable(element.name)})"
         if "conformance" not in written[position]:
-            yield source.problem(
-                where, f'{subject} declares no conformance, so it is "basic".', "Declare it."
-            )
+            yield source.problem(where, f'{subject} declares no conformance, so it is "basic".', "Declare it.")
         if element.adapter not in known and (meant := closest(element.adapter, known, cutoff=0.7)):
             fix = f"Did you mean {quoted(meant)}? If not, declare it under turnout.adapters."
             yield source.problem(where, f"{subject}: the adapter's name looks like a typo.", fix)

@@ -92,7 +92,7 @@ def parse(data: bytes, file: str) -> Node | None:
     builder, line = _Builder(), 1
     try:
         for event in yaml.parse(data, _Loader):
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else line
             builder.take(event, line)
     except _Refusal as refusal:
         raise PolicyError([Problem(file, line, *refusal.args)]) from None

@@ -1,0 +1,222 @@
+"""Checking and reading the audit log."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from turnout.audit import segments
+from turnout.audit.findings import Findings
+from turnout.audit.key import Key, UnusableKey, key_path, read_key, wrong_key
+from turnout.audit.outages import history
+from turnout.audit.records import GENESIS, HMAC_SHAPE
+from turnout.audit.tail import find_tail
+from turnout.audit.verify import Verifier
+from turnout.audit.writer import AuditLog
+from turnout.base import places
+from turnout.base.text import count
+from turnout.cli import options, output
+from turnout.errors import ConfigError
+from turnout.reports import outages as outage_reports
+
+_PROBLEMS_SHOWN = 50
+_PROGRESS_BAR_FROM_BYTES = 1024 * 1024
+
+_folder = click.argument("folder", metavar="[DIR]", type=options.FILE, required=False)
+_no_key = click.option("--no-key", is_flag=True, help="Check links and decisions only, as an auditor with no key can.")
+
+
+@click.group("audit")
+def audit_command() -> None:
+    """Verify the audit log, sign off damage, or read its outages.
+
+    \b
+    Example:
+      turnout audit verify
+    """
+
+
+@audit_command.command()
+@_folder
+@_no_key
+@click.option("--expect-head", metavar="HMAC", help="A head noted earlier, which the log must still hold.")
+@options.config
+@options.as_json
+def verify(folder: Path | None, no_key: bool, expect_head: str | None, config: Path | None, as_json: bool) -> int:
+    """Check every HMAC and link, and replay every decision.
+
+    \b
+    Example:
+      turnout audit verify --expect-head "$(cat last-head)"
+    """
+    if expect_head is not None and not HMAC_SHAPE.fullmatch(expect_head := expect_head.strip().lower()):
+        raise click.UsageError("--expect-head takes the 64 hex digits that `turnout audit head` prints.")
+    log = _log_folder(folder, config)
+    try:
+        findings = _verify(log, None if no_key else _key_for(log), expect_head)
+    except UnusableKey as error:
+        message = f"{error}\n  Without the key, --no-key still checks links and decisions."
+        output.remark(message)
+        if as_json:
+            problem = {"file": str(key_path()), "line": None, "message": str(error), "fix": "", "kind": "key"}
+            output.print_json({"ok": False, "error": message, "records": 0, "receipts": 0, "problems": [problem]})
+        return error.exit_code
+    if as_json:
+        output.print_json(_document(findings) | {"hmacs_checked": not no_key})
+    else:
+        _show(findings, "links and decisions" if no_key else "HMACs, links and decisions")
+    return int(not findings.ok)
+
+
+@audit_command.command()
+@_folder
+@options.config
+@options.as_json
+def head(folder: Path | None, config: Path | None, as_json: bool) -> None:
+    """Print the HMAC of the last record, to keep somewhere else.
+
+    \b
+    Example:
+      turnout audit head > last-head
+    """
+    log = _log_folder(folder, config)
+    try:
+        tail = find_tail(segments.list_segments(log), _key_if_any(), key_is_proven=False)
+    except segments.READ_ERRORS as error:
+        raise ConfigError(f"Cannot read the audit log in {log}: {error}.") from None
+    if tail is None:
+        raise wrong_key(key_path())
+    if tail.head == GENESIS:
+        raise ConfigError(f"There is no record in {log}.")
+    if as_json:
+        output.print_json({"ok": True, "head": tail.head.decode()})
+    else:
+        output.say(tail.head.decode())
+
+
+@audit_command.command()
+@_folder
+@click.option("--reason", metavar="TEXT", help="What happened. It goes into the log.")
+@options.config
+@options.as_json
+def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: bool) -> int:
+    """Sign off the torn records and truncations that verify reports.
+
+    Nothing else can be signed off. Exits 1 if the log still fails.
+
+    \b
+    Example:
+      turnout audit ack --reason "power cut on build-3"
+    """
+    log, who = _log_folder(folder, config), options.operator()
+    key = _key_for(log)
+    if key is None:
+        raise ConfigError(f"There is no audit log in {log}.")
+    writer = AuditLog(log)
+    writer.append(None)
+    incidents = list(_verify(log, key, None).incidents.values())
+    for incident in incidents:
+        writer.append(
+            incident.sign_off(who, options.storable(reason or "") or f"signed off by {who}, with no reason given")
+        )
+    findings = _verify(log, key, None)
+    if as_json:
+        output.print_json(_document(findings) | {"signed_off": [vars(each.finding) for each in incidents]})
+    else:
+        for each in incidents:
+            output.say(f"Signed off {each.finding.file}:{each.finding.line}: {each.finding.message}")
+        if not incidents:
+            output.say("There was nothing to sign off.")
+        _show(findings, "HMACs, links and decisions")
+    return int(not findings.ok)
+
+
+@audit_command.command()
+@click.argument("folders", metavar="[DIR]...", type=options.FILE, nargs=-1)
+@click.option("--since", type=options.moment, metavar="TIME", help="A time in UTC, or an age such as 24h.")
+@click.option("--until", type=options.end_moment, metavar="TIME", help="A time in UTC, or an age.")
+@_no_key
+@options.report_format(outage_reports.FORMATS)
+@options.output_file
+@options.config
+@options.as_json
+def outages(
+    folders: tuple[Path, ...],
+    since: float | None,
+    until: float | None,
+    no_key: bool,
+    format_name: str | None,
+    file: Path | None,
+    config: Path | None,
+    as_json: bool,
+) -> int:
+    """Tell what was down, when and why, and which tasks it moved.
+
+    Give a folder for each host. Exits 1 when a log does not verify.
+
+    \b
+    Example:
+      turnout audit outages --since 7d --format html --output outages.html
+    """
+    format_name = options.chosen_format(format_name, as_json)
+    if since is not None and until is not None and since > until:
+        raise click.UsageError("--since is later than --until.")
+    logs = list({log.resolve(): log for log in (_log_folder(each, config) for each in folders or [None])}.values())
+    story = history(logs, None if no_key else _key_if_any(), since or 0, float("inf") if until is None else until)
+    output.deliver(outage_reports.report(story, format_name), file)
+    for line in [*story.problems[:_PROBLEMS_SHOWN], *story.notes] if format_name != "json" else ():
+        output.remark(str(line))
+    return int(bool(story.problems))
+
+
+def _log_folder(given: Path | None, config: Path | None) -> Path:
+    """People also name the project, or its .sdd."""
+    if given is None:
+        return options.audit_folder(config)
+    inside = (given / places.WORK_FOLDER / "audit", given / "audit")
+    return given if any(given.glob("*.jsonl")) else next((each for each in inside if each.is_dir()), given)
+
+
+def _key_for(log: Path) -> Key | None:
+    """Where there is no log, that is the news, not that there is no key either."""
+    return read_key(key_path()) if log.is_dir() and segments.list_segments(log) else None
+
+
+def _key_if_any() -> Key | None:
+    return read_key(key_path()) if key_path().exists() else None
+
+
+def _verify(log: Path, key: Key | None, expected_head: str | None) -> Findings:
+    verifier = Verifier(log, key, expected_head)
+    hidden = not sys.stderr.isatty() or verifier.total_bytes < _PROGRESS_BAR_FROM_BYTES
+    with click.progressbar(length=verifier.total_bytes, label="Verifying", file=sys.stderr, hidden=hidden) as bar:
+        return verifier.verify(bar.update)
+
+
+def _document(findings: Findings) -> dict[str, object]:
+    return {
+        "ok": findings.ok,
+        "records": findings.records,
+        "receipts": findings.receipts,
+        "head": findings.head,
+        "acknowledged": findings.acknowledged,
+        "problems": [vars(each) for each in findings.problems],
+        "unlisted_problems": findings.unlisted,
+        "notes": findings.notes,
+    }
+
+
+def _show(findings: Findings, checked: str) -> None:
+    problems = findings.problems
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        output.say(str(problem))
+    size = f"{count(findings.records, 'record')}, {count(findings.receipts, 'receipt')}"
+    if findings.ok:
+        signed_off = f"; {count(findings.acknowledged, 'incident')} signed off" if findings.acknowledged else ""
+        output.say(f"OK: {size}; {checked} all hold{signed_off}.")
+    else:
+        total = len(problems) + findings.unlisted
+        shown = f" (the first {_PROBLEMS_SHOWN} are above)" if total > _PROBLEMS_SHOWN else ""
+        output.say(f"FAILED: {count(total, 'problem')}{shown} in {size}.")
+    for note in findings.notes:
+        output.remark(note)

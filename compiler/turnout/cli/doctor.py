@@ -1,0 +1,62 @@
+"""The drill."""
+
+from pathlib import Path
+
+import click
+
+from turnout.base.text import count
+from turnout.cli import options, output
+from turnout.dispatch.drill import drill
+from turnout.errors import ConfigError
+from turnout.reports import drill as reports
+
+
+@click.command("doctor")
+@click.option("--failover-drill", is_flag=True, expose_value=False, help="Drill every chain. This is the default.")
+@click.option("--live", is_flag=True, help="Also send each element a tiny prompt. This spends tokens.")
+@click.option("--allow-empty", is_flag=True, help="Pass a policy that has no chain.")
+@options.report_format(reports.FORMATS)
+@options.output_file
+@options.offline
+@options.config
+@options.as_json
+def doctor_command(
+    live: bool,
+    allow_empty: bool,
+    format_name: str | None,
+    file: Path | None,
+    offline: bool,
+    config: Path | None,
+    as_json: bool,
+) -> int:
+    """Find broken fallbacks before an outage does.
+
+    Exits 1 when any element is broken.
+
+    \b
+    Example:
+      turnout doctor --failover-drill --format html --output drill.html
+    """
+    format_name = options.chosen_format(format_name, as_json)
+    monitor = options.monitor_for(config, offline=offline, for_operator=True)
+    if not monitor.table.chains and not allow_empty:
+        raise ConfigError(
+            "The policy has no chain, so there is nothing to drill.\n"
+            "  Declare roles under provider_availability, run `turnout init`, or pass --allow-empty."
+        )
+    verdicts = None
+    if live:
+        from turnout.cli.signals import stop_on_signals
+        from turnout.dispatch.live import try_every_element
+
+        elements = count(len(monitor.table.elements()), "element")
+        output.progress(f"a live drill spends tokens: one tiny prompt for each of {elements}")
+        stop = stop_on_signals()
+        verdicts = try_every_element(monitor, stop, output.progress)
+        if stop.signal:
+            return 128 + stop.signal
+    result = drill(monitor, verdicts)
+    output.deliver(reports.report(result, format_name, colour=not file and output.wants_colour()), file)
+    if file:
+        output.remark(f"{reports.summary(result)} The report is in {file}.")
+    return int(not result.ok)

@@ -1,0 +1,53 @@
+"""The story behind a decision hash."""
+
+from pathlib import Path
+
+import click
+
+from turnout.audit.explain import explain
+from turnout.audit.key import UnusableKey, key_path, read_key
+from turnout.base import places
+from turnout.cli import options, output
+from turnout.dispatch.loading import table_for
+from turnout.errors import ConfigError
+from turnout.reports import explanation
+
+
+@click.command("explain")
+@click.argument("decision_hash", metavar="HASH")
+@options.config
+@options.as_json
+def explain_command(decision_hash: str, config: Path | None, as_json: bool) -> int:
+    """Show the outage, choice and receipts behind a hash.
+
+    The first few digits will do. Exits 1 when neither the table nor the log knows it.
+
+    \b
+    Example:
+      turnout explain 8e6b5d06
+    """
+    path, folder, table, key, key_trouble = (places.locate_config(config), options.audit_folder(config), None, None, "")
+    try:
+        table = table_for(path) if path else None
+    except ConfigError as error:
+        if not folder.is_dir():
+            raise
+        output.remark(f"{error}\nGoing by the log alone.")
+    try:
+        key = read_key(key_path())
+    except UnusableKey as error:
+        key_trouble = f"The receipts' HMACs were not checked. {error}"
+    found = explain(decision_hash, table, folder, key)
+    if found is None:
+        message = f"Unknown hash: no row of the table and no good receipt in {folder} starts with {decision_hash}."
+        output.remark(message)
+        if as_json:
+            output.print_json({"ok": False, "error": message})
+        return 1
+    if key_trouble and found.receipts:
+        output.remark(key_trouble)
+    if as_json:
+        output.print_json(explanation.document(found))
+    else:
+        output.write(explanation.text(found))
+    return 0

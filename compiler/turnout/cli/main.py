@@ -1,0 +1,91 @@
+"""The entry point: it finds the command, and turns every failure into a message and an exit code."""
+
+import os
+import sys
+from importlib import import_module
+from itertools import pairwise, takewhile
+from typing import NoReturn
+
+import click
+
+from turnout.base.text import suggest
+from turnout.base.version import VERSION
+from turnout.cli import output
+from turnout.errors import PolicyError, TurnoutError
+
+# Each command's module, in the order of the help. A module is imported only when its command is used.
+_COMMANDS = {
+    "init": "policy",
+    "validate": "policy",
+    "compile": "policy",
+    "doctor": "doctor",
+    "run": "run",
+    "route": "route",
+    "classify": "classify",
+    "status": "health",
+    "hold": "health",
+    "release": "health",
+    "diff": "review",
+    "whatif": "review",
+    "explain": "explain",
+    "audit": "audit",
+    "completion": "completion",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            command: click.Command = getattr(import_module(f"turnout.cli.{_COMMANDS[cmd_name]}"), f"{cmd_name}_command")
+            return command
+        if not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f"No such command {cmd_name!r}. {suggest(cmd_name, _COMMANDS)}")
+        return None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, message="turnout %(version)s")
+def cli() -> None:
+    """Keep unattended coding agents running when a provider fails, and prove where each job went.
+
+    \b
+    Example:
+      turnout init
+      turnout doctor --failover-drill
+      turnout run developer "Fix the failing test"
+    """
+
+
+def main() -> NoReturn:
+    output.prepare_streams()
+    try:
+        code = cli.main(prog_name="turnout", standalone_mode=False) or 0
+    except click.ClickException as error:
+        code = error.exit_code
+        if _wants_json():
+            output.print_json({"ok": False, "error": error.format_message()})
+        output.show_usage_error(error)
+    except TurnoutError as error:
+        listed = {"errors": [vars(each) for each in error.problems]} if isinstance(error, PolicyError) else {}
+        code = _fail(str(error), error.exit_code, listed)
+    except click.Abort:
+        code = 130
+    except OSError as error:
+        code = _fail(f"{error.filename or 'Input or output failed'}: {error.strerror}.", os.EX_IOERR, {})
+    sys.exit(code)
+
+
+def _fail(message: str, code: int, extra: dict[str, list[dict[str, object]]]) -> int:
+    output.remark(message)
+    if _wants_json():
+        output.print_json({"ok": False, "error": message, **extra})
+    return code
+
+
+def _wants_json() -> bool:
+    """From the raw arguments, as the error may be that they cannot be parsed."""
+    arguments = list(takewhile(lambda each: each != "--", sys.argv[1:]))
+    return bool({"--json", "--format=json"} & set(arguments)) or ("--format", "json") in pairwise(arguments)

@@ -1,0 +1,138 @@
+"""Writing, checking and compiling a policy."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from turnout.base import files, places
+from turnout.base.text import count
+from turnout.cli import options, output
+from turnout.dispatch import loading
+from turnout.errors import ConfigError
+from turnout.policy.file import read_policy
+
+if TYPE_CHECKING:
+    from turnout.table.model import Table
+
+_SCHEMA_NAME = "policy.schema.json"
+
+
+@click.command("init")
+@options.config
+@options.as_json
+def init_command(config: Path | None, as_json: bool) -> None:
+    """Write a starter policy from the agent CLIs on PATH.
+
+    An existing bernstein.yaml is added to, and an existing policy is never overwritten.
+
+    \b
+    Example:
+      turnout init
+    """
+    from turnout.policy import starter
+    from turnout.policy.shape import schema_text
+
+    path = places.locate_config(config) or Path("bernstein.yaml")
+    found = [name for name in starter.MODELS if shutil.which(name)]
+    schema = places.project_of_config(path) / places.GENERATED / _SCHEMA_NAME
+    existing = read_policy(path) if path.exists() else b""
+    added = starter.addition(existing, str(path), found or starter.EXAMPLE_CLIS, os.path.relpath(schema, path.parent))
+    _write(schema, schema_text().encode())
+    _write(Path(os.path.realpath(path)), existing + added)
+    if not found:
+        output.remark(
+            "No agent CLI is on PATH, so the policy names claude and codex as examples. Install or change them."
+        )
+    elif len(found) == 1:
+        output.remark(f"Only {found[0]} is on PATH, so there is no fallback yet. Install a second CLI, and add it.")
+    if as_json:
+        output.print_json({"ok": True, "config": str(path), "adapters": found})
+    else:
+        output.say(f"{'Added a policy to' if existing else 'Wrote'} {path}. Next: turnout doctor --failover-drill")
+
+
+@click.command("validate")
+@options.config
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning.")
+@options.as_json
+def validate_command(config: Path | None, strict: bool, as_json: bool) -> int:
+    """Check the policy, and warn of weak chains.
+
+    \b
+    Example:
+      turnout validate --strict
+    """
+    from turnout.policy.compiler import compile_policy
+    from turnout.policy.warnings import warnings
+
+    path = places.find_config(config)
+    compiled = compile_policy(read_policy(path), str(path))
+    found = warnings(compiled.source, compiled.table)
+    failed = strict and bool(found)
+    for warning in found:
+        output.remark(f"warning: {warning}")
+    if as_json:
+        output.print_json({"ok": not failed, "errors": [], "warnings": [vars(each) for each in found]})
+    else:
+        verdict = "fails --strict" if failed else "is valid"
+        output.say(f"{path} {verdict}: {_size(compiled.table)}, {count(len(found), 'warning')}.")
+    return int(failed)
+
+
+@click.command("compile")
+@options.config
+@click.option("--out", type=options.FILE, metavar="DIR", help="Where to write. By default the project's generated/.")
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the files are stale.")
+@options.as_json
+def compile_command(config: Path | None, out: Path | None, check: bool, as_json: bool) -> int:
+    """Write the routing table and the drill plan.
+
+    \b
+    Example:
+      turnout compile --check
+    """
+    from turnout.policy.compiler import compile_policy
+    from turnout.reports.generated import generated_files
+
+    path = places.find_config(config)
+    policy = read_policy(path)
+    compiled = compile_policy(policy, str(path))
+    folder = out or Path(os.path.relpath(loading.table_path(path).parent))
+    wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}
+    stale = [file for file, content in wanted.items() if not _holds(file, content)]
+    if not check:
+        for file in stale:
+            _write(file, wanted[file])
+        loading.remember_match(policy, compiled.table)
+    failed = check and bool(stale)
+    if failed:
+        output.remark(
+            f"Stale or missing: {', '.join(map(str, stale))}.\n  Run `turnout compile`, and commit the result."
+        )
+    if as_json:
+        names = {"files": list(map(str, wanted)), "stale": list(map(str, stale))}
+        output.print_json({"ok": not failed, **names, "policy_digest": compiled.table.policy_digest})
+    elif not failed:
+        output.say(f"{'Wrote' if stale else 'Up to date:'} {' and '.join(map(str, wanted))} ({_size(compiled.table)}).")
+    return int(failed)
+
+
+def _size(table: "Table") -> str:
+    rows = sum(len(chain.probed_rows) for chain in table.chains.values())
+    return f"{count(len(table.chains), 'role')}, {count(rows, 'row')}"
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    """Git may have checked it out with other line ends."""
+    return file.is_file() and file.read_bytes().replace(b"\r\n", b"\n") == content
+
+
+def _write(file: Path, content: bytes) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        files.replace(file, content, mode=file.stat().st_mode & 0o777 if file.exists() else 0o666)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None

@@ -1,0 +1,56 @@
+"""Deciding where a task goes, for callers that launch the agent themselves."""
+
+from pathlib import Path
+
+import click
+
+from turnout.base.text import printable
+from turnout.cli import options, output
+from turnout.dispatch.dispatcher import Dispatcher, describe_refusal
+from turnout.errors import NoHealthyProvider
+
+_KEYS = (
+    "role",
+    "requested_role",
+    "adapter",
+    "model",
+    "conformance",
+    "chosen_index",
+    "reason",
+    "decision_hash",
+    "task_id",
+    "receipt",
+)
+
+
+@click.command("route")
+@click.argument("role", shell_complete=options.complete_role)
+@options.task_id
+@options.offline
+@options.config
+@options.as_json
+def route_command(role: str, task_id: str, offline: bool, config: Path | None, as_json: bool) -> int:
+    """Choose a role's adapter and model, and write the receipt.
+
+    Prints the two with a tab between them. Exits 75 when nothing is healthy.
+
+    \b
+    Example:
+      turnout route developer --task-id T-17
+    """
+    try:
+        route, plan = Dispatcher(options.monitor_for(config, offline=offline)).dispatch(role, task_id, None)
+    except NoHealthyProvider as refusal:
+        output.remark(str(refusal))
+        if as_json:
+            nobody = {"adapter": None, "model": None, "chosen_index": -1}
+            output.print_json({"ok": False, "error": str(refusal), **nobody, **describe_refusal(refusal)})
+        return refusal.exit_code
+    if as_json:
+        output.print_json({"ok": True, **{key: getattr(route, key) for key in _KEYS}, "trial": bool(route.lease)})
+        return 0
+    for each in plan.passed_over() if plan else ():
+        output.progress(f"skipping {each.adapter}/{each.model}: {each.detail}")
+    output.progress(f"{route.reason}, {route.decision_hash or 'with no probe and no receipt'}")
+    output.write(f"{printable(route.adapter or '-')}\t{printable(route.model or '-')}\n")
+    return 0

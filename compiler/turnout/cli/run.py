@@ -1,0 +1,103 @@
+"""Running a task, with failover."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from turnout.base.text import printable
+from turnout.base.times import rfc3339_or_none
+from turnout.cli import options, output
+from turnout.cli.signals import stop_on_signals
+from turnout.dispatch.dispatcher import Dispatcher
+from turnout.dispatch.results import RunResult
+from turnout.dispatch.run import Run, job_for
+
+_LONGEST_PROMPT = 32 * 1024 * 1024
+
+
+@click.command("run")
+@click.argument("role", shell_complete=options.complete_role)
+@click.argument("prompt", required=False)
+@options.task_id
+@click.option(
+    "--on-dirty",
+    type=click.Choice(["handoff", "stop"]),
+    default="handoff",
+    show_default=True,
+    help="When a failed attempt changed files: tell the next agent, or exit 76.",
+)
+@click.option("--wait", type=options.duration, metavar="DURATION", help="When all are down, wait this long for one.")
+@click.option("--timeout", type=options.duration, metavar="DURATION", help="The whole run's deadline. By default 6h.")
+@click.option("--raw", is_flag=True, help="Pass on the agent's own output as it comes, in place of the answer.")
+@options.offline
+@options.config
+@options.as_json
+def run_command(
+    role: str,
+    prompt: str | None,
+    task_id: str,
+    on_dirty: str,
+    wait: float | None,
+    timeout: float | None,
+    raw: bool,
+    offline: bool,
+    config: Path | None,
+    as_json: bool,
+) -> int:
+    """Run a role's agent, and fail over when its provider does.
+
+    The prompt may come on stdin. The answer goes to stdout, and progress to stderr.
+
+    \b
+    Example:
+      turnout run developer "Fix the failing test" --wait 2h
+    """
+    if raw and as_json:
+        raise click.UsageError("--raw and --json both want stdout.")
+    if timeout == 0:
+        raise click.UsageError("--timeout must be longer than zero.")
+    monitor = options.monitor_for(config, offline=offline)
+    monitor.table.resolve(role)  # before waiting on stdin
+    text = _prompt(prompt)
+    job = job_for(monitor, Path.cwd(), timeout_seconds=timeout)
+    job = replace(
+        job, stop=stop_on_signals(), on_progress=output.progress, on_stdout=_pass_on if raw else job.on_stdout
+    )
+    result = Run(Dispatcher(monitor), job, role, task_id, on_dirty, wait or 0).execute(text)
+    if as_json:
+        output.print_json(_document(result))
+    elif result.answer and not raw:
+        # A pipe gets the answer as it is. A terminal gets no escape codes from a model.
+        output.write((printable(result.answer, keep="\n\t") if sys.stdout.isatty() else result.answer) + "\n")
+    if result.error:
+        output.remark(f"turnout: {result.error}")
+    return 128 + job.stop.signal if job.stop.signal and result.outcome == "interrupted" else result.exit_code
+
+
+def _prompt(given: str | None) -> str:
+    if given in (None, "-") and sys.stdin and not sys.stdin.isatty():
+        data = sys.stdin.buffer.read(_LONGEST_PROMPT + 1)
+        if len(data) > _LONGEST_PROMPT:
+            raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
+        given = data.decode("utf-8-sig", errors="surrogateescape")
+    if not given or given.strip() in ("", "-"):
+        raise click.UsageError("There is no prompt. Give it as an argument, or on stdin.")
+    return given
+
+
+def _pass_on(chunk: bytes) -> None:
+    sys.stdout.buffer.write(chunk)
+    sys.stdout.buffer.flush()
+
+
+def _document(result: RunResult) -> dict[str, object]:
+    return {
+        "ok": result.ok,
+        **vars(result),
+        "attempts": [
+            {"class" if key == "kind" else key: value for key, value in vars(each).items()} for each in result.attempts
+        ],
+        "retry_at": rfc3339_or_none(result.retry_at),
+    }

@@ -1,0 +1,44 @@
+"""What to do about a broken element."""
+
+import os
+import shlex
+
+from turnout.agents.adapters import Adapter
+from turnout.base import secrets
+from turnout.table.model import Element
+
+_PACKAGES = {
+    "claude": "@anthropic-ai/claude-code",
+    "codex": "@openai/codex",
+    "gemini": "@google/gemini-cli",
+    "qwen": "@qwen-code/qwen-code",
+    "opencode": "opencode-ai",
+}
+_WAIT = "Wait until it is back, or add another vendor to the chain."
+_FIXES = {
+    "auth": "Log in to {binary} again, or renew its key.",
+    "model_unavailable": "Check the model's name, and that the account may use it. If it is gone, replace it.",
+    "launch_failed": "Run {binary} by hand with the adapter's arguments, and mend what it rejects.",
+    "probe_failed": "Run the probe by hand to see why it fails, or change turnout.adapters.{adapter}.probe.",
+    "task_failed": "Run {binary} by hand with a short prompt, and see what it says.",
+    "quota_exhausted": "Raise the quota, wait for its reset, or add another vendor to the chain.",
+    "unreachable": "Check this machine's network, proxy and base URL.",
+    "timeout": "Check this machine's network, and the provider's status page.",
+    "hold": "The role has nothing else left.",
+}
+
+
+def fix(cause: str, adapter: Adapter, element: Element, is_benched: bool) -> str:
+    if cause == "not_installed":
+        how = f" (npm install -g {_PACKAGES[adapter.binary]})" if adapter.binary in _PACKAGES else ""
+        return f"Install {adapter.binary}{how} and put it on PATH, or take it out of the chain."
+    text = _FIXES.get(cause, _WAIT).format(binary=adapter.binary, adapter=adapter.name)
+    return f"{text} To put it back at once: turnout release {shlex.quote(element.adapter)}" if is_benched else text
+
+
+def launch_notes(adapter: Adapter) -> list[str]:
+    """Routing to it works. `turnout run` would not."""
+    if adapter.args is None:
+        return [f"`turnout run` cannot launch it until turnout.adapters.{adapter.name} has `args`"]
+    unset = [name for value in adapter.env.values() for name in secrets.unset_references(value, os.environ)]
+    return [f"`turnout run` cannot launch it here: {name} is not set" for name in unset]

@@ -1,0 +1,169 @@
+"""Dispatching from one table: probe, form the mask, look it up, write the receipt."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from mmap import mmap
+from typing import Any
+
+from turnout.agents.failures import Verdict
+from turnout.audit.receipts import ReceiptForm
+from turnout.base.times import rfc3339_or_none
+from turnout.dispatch.journal import Journal
+from turnout.dispatch.monitor import Monitor
+from turnout.dispatch.plan import Plan
+from turnout.dispatch.route import FIXED_REASON, Route
+from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
+from turnout.health import machine
+from turnout.health.machine import Lease, State
+from turnout.health.probe_cache import Result
+from turnout.health.status import Status
+from turnout.health.store import Snapshot
+from turnout.table.model import Chain, Element, Fixed
+
+LONGEST_NAME = 1000
+# A writer may die between saving the state and announcing it, so a plan is not trusted for longer.
+_RECHECK_SECONDS = 1.0
+_MOST_PLANS = 4096
+
+Avoided = Mapping[Element, Status]
+
+
+@dataclass(slots=True)
+class _Current:
+    """A plan, and what it takes to know without a system call that it still holds."""
+
+    plan: Plan
+    probed: list[Result]
+    shared: str | None
+    made_at: float
+    expires_at: float
+    signal: mmap | bytes
+    generation: bytes
+    form: ReceiptForm | None = None
+
+
+class Dispatcher:
+    """Safe across threads and forks with no lock: its caches are only ever replaced, never half updated."""
+
+    def __init__(self, monitor: Monitor, *, long_lived: bool = False) -> None:
+        self.monitor, self.table, self.journal = monitor, monitor.table, Journal(monitor)
+        self._clock = monitor.clock
+        self._plans: dict[str, _Current] = {}
+        self._keeps_plans = long_lived and monitor.store is monitor.local and bool(monitor.local.generation())
+
+    def peek(self, role: str) -> Route:
+        known = self._plans.get(role)
+        if not (known and known.made_at <= self._clock() < known.expires_at and known.signal[:] == known.generation):
+            chain = self.table.resolve(role)
+            if isinstance(chain, Fixed):
+                return _fixed_route(role, chain, "")
+            known = self._survey(chain, role, self._clock(), {})
+        if route := known.plan.route:
+            return route
+        raise known.plan.refusal()
+
+    def plan(self, chain: Chain, role: str, avoid: Avoided) -> Plan:
+        return self._survey(chain, role, self._clock(), avoid).plan
+
+    def dispatch(self, role: str, task_id: str, avoid: Avoided | None) -> tuple[Route, Plan | None]:
+        """`avoid` comes from a run, which will report: the mere end of its lease restores nothing."""
+        if len(task_id) > LONGEST_NAME or len(role) > LONGEST_NAME:
+            raise ConfigError(f"A task id or a role is at most {LONGEST_NAME:,} characters long.")
+        now, known = self._clock(), self._plans.get(role)
+        if avoid or not (known and known.made_at <= now < known.expires_at and known.signal[:] == known.generation):
+            chain = self.table.resolve(role)
+            if isinstance(chain, Fixed):
+                return _fixed_route(role, chain, task_id), None
+            known = self._survey(chain, role, now, avoid or {})
+        lease = None
+        if known.plan.is_trial:
+            known, lease = self._claim_trial(known, avoid)
+        plan = known.plan
+        known.form = known.form or self.journal.form(plan, known.shared)
+        try:
+            receipt = self.journal.before_acting(known.form.fill(task_id))
+        except ReceiptError:
+            if lease:
+                self.monitor.give_back(lease)
+            raise
+        if (to := plan.route) is None:
+            raise self._refuse(plan, task_id, now)
+        route = Route(
+            to.role,
+            role,
+            to.adapter,
+            to.model,
+            to.conformance,
+            to.chosen_index,
+            to.reason,
+            to.decision_hash,
+            task_id,
+            receipt,
+            now,
+            lease,
+        )
+        return route, plan
+
+    def record_outcome(self, route: Route, verdict: Verdict, **facts: object) -> None:
+        link = {"role": route.role, "decision_hash": route.decision_hash, "receipt_hmac": route.receipt}
+        self.journal.outcome(str(route.adapter), str(route.model), route.task_id, verdict, **link, **facts)
+
+    def _survey(self, chain: Chain, role: str, now: float, avoid: Avoided) -> _Current:
+        monitor = self.monitor
+        signal = monitor.local.generation() if self._keeps_plans and not avoid else None
+        generation = signal[:] if signal else b""  # before the state is read, so that no change slips between
+        probed = monitor.probe(chain.elements, now)
+        snapshot = monitor.store.read()
+        plan = self._decide(chain, role, probed, snapshot, avoid)
+        changes = [entry.next_change(now) for entry in snapshot.state.values() if entry.cause]
+        changes += [result.checked_at + monitor.probes.ttl for result in probed]
+        expires_at = min(now + _RECHECK_SECONDS, *changes)
+        current = _Current(plan, probed, snapshot.shared, now, expires_at, signal or b"", generation)
+        if signal:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[role] = current
+        return current
+
+    def _decide(self, chain: Chain, role: str, probed: list[Result], snapshot: Snapshot, avoid: Avoided) -> Plan:
+        found = zip(chain.elements, self.monitor.statuses(chain.elements, probed, snapshot), strict=True)
+        statuses = [avoid.get(element, status) if avoid and status.healthy else status for element, status in found]
+        return Plan(chain, role, statuses, self.monitor.probing)
+
+    def _claim_trial(self, known: _Current, avoid: Avoided | None) -> tuple[_Current, str | None]:
+        """Decide again inside the store's atomic update, so that of all who race exactly one gets the trial."""
+        token, plan = os.urandom(8).hex(), known.plan
+
+        def claim(state: State, now: float) -> State:
+            nonlocal plan
+            snapshot = Snapshot(state, now, now - self._clock())
+            plan = self._decide(plan.chain, plan.requested_role, known.probed, snapshot, avoid or {})
+            chosen = plan.chain.chosen(plan.row)
+            if not (chosen and plan.is_trial):
+                return state
+            lease = Lease(token, now + self.monitor.lease_seconds, restores=avoid is None)
+            return machine.claim(state, self.monitor.target(chosen.adapter, chosen.model), lease, now)
+
+        after = self.monitor.try_update(claim)
+        claimed = replace(known, plan=plan, form=None, shared=after.shared if after else known.shared)
+        return claimed, token if after and plan.is_trial else None
+
+    def _refuse(self, plan: Plan, task_id: str, now: float) -> NoHealthyProvider:
+        refusal = plan.refusal()
+        self.monitor.notifier.send("refused", now, task_id=task_id, **describe_refusal(refusal))
+        return refusal
+
+
+def describe_refusal(refusal: NoHealthyProvider) -> dict[str, Any]:
+    return {
+        "role": refusal.role,
+        "reason": "no_healthy_provider",
+        "decision_hash": refusal.decision_hash,
+        "retry_at": rfc3339_or_none(refusal.retry_at),
+        "elements": [{**vars(each), "retry_at": rfc3339_or_none(each.retry_at)} for each in refusal.elements],
+    }
+
+
+def _fixed_route(role: str, fixed: Fixed, task_id: str) -> Route:
+    return Route(role, role, fixed.adapter, fixed.model, None, None, FIXED_REASON, None, task_id)

@@ -1,0 +1,179 @@
+"""The drill: for every position of every chain, who serves once those before it have fallen?"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from turnout.agents.adapters import Adapter
+from turnout.agents.failures import FAILURES, HOLD, OK, Verdict
+from turnout.audit import receipts
+from turnout.base import places
+from turnout.base.times import rfc3339_or_none
+from turnout.dispatch import advice
+from turnout.dispatch.journal import Journal
+from turnout.dispatch.monitor import Monitor
+from turnout.dispatch.plan import Plan
+from turnout.health import machine
+from turnout.health.probe_cache import Result
+from turnout.health.status import Status, presumed
+from turnout.health.store import DEGRADED, Snapshot
+from turnout.table import mask
+from turnout.table.model import Chain, Element
+
+VERSION = 1
+
+Name = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class DrillRow:
+    """The fields are the keys of the drill's JSON: see its schema."""
+
+    role: str
+    position: int
+    adapter: str
+    model: str
+    conformance: str
+    healthy: bool
+    broken: bool
+    detail: str
+    cause: str | None
+    retry_at: str | None
+    fix: str | None
+    notes: list[str]
+    outage: str
+    chosen_index: int
+    decision_hash: str
+
+
+@dataclass(frozen=True)
+class Drill:
+    live: bool
+    probes_enabled: bool
+    policy_digest: str
+    rows: list[DrillRow]
+    floors: Mapping[str, str]
+    notes: list[str]
+
+    @property
+    def broken_roles(self) -> list[str]:
+        return sorted({row.role for row in self.rows if row.broken})
+
+    @property
+    def ok(self) -> bool:
+        return not self.broken_roles
+
+
+def drill(monitor: Monitor, live: Mapping[Name, Verdict] | None = None) -> Drill:
+    """Probes afresh, and changes no health state. `live` has the verdicts on real launches."""
+    table, now = monitor.table, monitor.clock()
+    elements = table.elements()
+    if monitor.probing:
+        results = monitor.probes.fresh(elements, now)
+    else:
+        results = [monitor.probes.on_path(each, now) for each in elements]
+    probed = {(each.adapter, each.model): result for each, result in zip(elements, results, strict=True)}
+    snapshot, journal = monitor.store.read(), Journal(monitor)
+    keeps_a_log = (monitor.project / places.WORK_FOLDER).is_dir() or journal.log.folder.is_dir()
+    rows: list[DrillRow] = []
+    for _, chain in sorted(table.chains.items()):
+        check = _ChainCheck(monitor, chain, probed, live or {}, snapshot)
+        rows += map(check.row, range(len(chain.elements)))
+        if keeps_a_log:
+            journal.before_acting(journal.form(check.plan, snapshot.shared, receipts.DRILL).fill(""))
+    notes = [] if monitor.probing else ["Probes are disabled: dispatch presumes every element healthy."]
+    if snapshot.shared == DEGRADED:
+        notes.append(f"The shared state server is out of reach ({snapshot.trouble}).")
+    floors = {role: chain.floor for role, chain in table.chains.items()}
+    return Drill(live is not None, monitor.probing, table.policy_digest, rows, floors, notes)
+
+
+class _ChainCheck:
+    def __init__(
+        self,
+        monitor: Monitor,
+        chain: Chain,
+        probed: Mapping[Name, Result],
+        live: Mapping[Name, Verdict],
+        snapshot: Snapshot,
+    ) -> None:
+        self._monitor, self._chain, self._snapshot = monitor, chain, snapshot
+        names = [(each.adapter, each.model) for each in chain.elements]
+        self._probed, self._live = [probed[name] for name in names], [live.get(name) for name in names]
+        found = monitor.statuses(chain.elements, self._probed, snapshot)
+        self._statuses = list(map(_after_live_run, found, self._live))
+        as_dispatch_sees_it = self._statuses
+        if not monitor.probing:
+            presumption = [presumed(result.checked_at) for result in self._probed]
+            as_dispatch_sees_it = monitor.statuses(chain.elements, presumption, snapshot)
+        self.plan = Plan(chain, chain.role, as_dispatch_sees_it, monitor.probing)
+        self._mask = mask.from_health(each.healthy for each in as_dispatch_sees_it)
+
+    def row(self, position: int) -> DrillRow:
+        chain, element, status = self._chain, self._chain.elements[position], self._statuses[position]
+        outage = mask.without_predecessors(self._mask, position)
+        decision = chain.rows(probing=self._monitor.probing)[outage]
+        fault = self._fault(position)
+        stranded = not any(each.healthy for each in self._statuses)
+        cause = fault or (status.cause if stranded else None)
+        return DrillRow(
+            role=chain.role,
+            position=position,
+            adapter=element.adapter,
+            model=element.model,
+            conformance=element.conformance,
+            healthy=status.healthy,
+            broken=cause is not None,
+            detail=status.detail,
+            cause=status.cause,
+            retry_at=rfc3339_or_none(status.retry_at),
+            fix=advice.fix(cause, self._adapter(element), element, status.phase != machine.UP) if cause else None,
+            notes=list(self._notes(position)),
+            outage=mask.describe(outage, len(chain.elements)),
+            chosen_index=decision.chosen_index,
+            decision_hash=decision.decision_hash,
+        )
+
+    def _fault(self, position: int) -> str | None:
+        """What is wrong with the element that waiting will not heal. A hold or a cooldown may be hiding it."""
+        element, live = self._chain.elements[position], self._live[position]
+        if cause := self._probed[position].cause or (live.kind if live and live.kind != OK else None):
+            return cause
+        state, now = self._snapshot.state, self._snapshot.now
+        for key in self._monitor.target(element.adapter, element.model).all_keys() if self._monitor.probing else ():
+            entry = state.get(key)
+            failure = FAILURES.get(entry.cause or HOLD) if entry else None
+            if entry and failure and failure.needs_operator and entry.phase(now) in (machine.BENCHED, machine.ON_TRIAL):
+                return entry.cause
+        return None
+
+    def _notes(self, position: int) -> Iterator[str]:
+        element, status = self._chain.elements[position], self._statuses[position]
+        adapter, probe, live = self._adapter(element), self._probed[position], self._live[position]
+        for index, earlier in enumerate(self._chain.elements[:position]):
+            if self._adapter(earlier).binary == adapter.binary:
+                yield f"shares its program ({adapter.binary}) with position {index}: they can fall together"
+                break
+        if probe.cause and probe.detail != status.detail:
+            yield probe.detail
+        if live and not status.healthy and not status.detail.startswith(_LIVE):
+            yield _live_detail(live)
+        yield from advice.launch_notes(adapter)
+
+    def _adapter(self, element: Element) -> Adapter:
+        return self._monitor.adapters[element.adapter]
+
+
+_LIVE = "live run"
+
+
+def _after_live_run(status: Status, live: Verdict | None) -> Status:
+    if live is None or not status.healthy:
+        return status
+    cause = None if live.kind == OK else live.kind
+    return Status(cause, _live_detail(live), status.checked_at, retry_at=live.retry_at)
+
+
+def _live_detail(live: Verdict) -> str:
+    if live.kind == OK:
+        return f"{_LIVE} answered"
+    return f"{_LIVE} failed: {FAILURES[live.kind].summary if live.fails_over else 'it could not do a trivial task'}"

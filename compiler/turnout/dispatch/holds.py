@@ -1,0 +1,70 @@
+"""An operator takes a provider out of rotation, or puts it back. The record comes before the act."""
+
+from turnout.audit import records
+from turnout.base.log import warn
+from turnout.base.text import quoted, suggest
+from turnout.base.times import rfc3339
+from turnout.dispatch.journal import Journal
+from turnout.dispatch.monitor import Monitor
+from turnout.errors import ConfigError
+from turnout.health import machine
+from turnout.health.machine import State
+from turnout.health.store import DEGRADED, Snapshot
+
+
+def hold(monitor: Monitor, adapter: str, model: str | None, seconds: float, reason: str, who: str) -> float:
+    """Returns when the hold ends."""
+    _check_names(monitor, adapter, model)
+    now = monitor.clock()
+    facts = {"adapter": adapter, "model": model, "reason": reason, "by": who, "until": rfc3339(now + seconds)}
+    _put_on_record(monitor, records.HELD, who, facts)
+    after = monitor.store.update(lambda state, now: machine.hold(state, adapter, model, now + seconds, reason, now))
+    _mind_the_fleet(after)
+    monitor.notifier.send("held", now, **facts)
+    return now + seconds
+
+
+def release(monitor: Monitor, adapter: str, model: str | None, reason: str, who: str) -> list[str]:
+    """Returns the causes of the holds and cooldowns that it ended."""
+    before = monitor.store.read()
+    if not machine.in_force(before.state, adapter, model, before.now):
+        _check_names(monitor, adapter, model)
+    facts = {"adapter": adapter, "model": model, "reason": reason, "by": who}
+    _put_on_record(monitor, records.RELEASED, who, facts)
+    monitor.probes.cache.forget(adapter, model)
+    ended: list[str] = []
+
+    def change(state: State, now: float) -> State:
+        keys = machine.in_force(state, adapter, model, now)
+        ended[:] = [str(state[key].cause) for key in keys]
+        return machine.release(state, keys, now)
+
+    after = monitor.store.update(change)
+    _mind_the_fleet(after)
+    if model and (wider := machine.standing(after.state, monitor.target(adapter, model), after.now)[1]):
+        warn(f"All of {adapter} is still out ({wider.cause}). To end that too, release it with no --model.")
+    if ended:
+        monitor.notifier.send("released", monitor.clock(), **facts)
+    return ended
+
+
+def _put_on_record(monitor: Monitor, event_type: str, who: str, facts: dict[str, str | None]) -> None:
+    journal = Journal(monitor)
+    journal.before_acting(journal.event(event_type, who, str(facts["adapter"]), facts))
+
+
+def _check_names(monitor: Monitor, adapter: str, model: str | None) -> None:
+    """A hold on a typo would look like success, and hold nothing."""
+    elements = monitor.table.elements()
+    models = [each.model for each in elements if each.adapter == adapter]
+    if not models:
+        raise ConfigError(
+            f"No chain uses adapter {quoted(adapter)}. {suggest(adapter, (each.adapter for each in elements))}"
+        )
+    if model is not None and model not in models:
+        raise ConfigError(f"No chain uses model {quoted(model)} of {quoted(adapter)}. {suggest(model, models)}")
+
+
+def _mind_the_fleet(after: Snapshot) -> None:
+    if after.shared == DEGRADED:
+        warn("The shared state is degraded: only this machine knows, until it dispatches with the server back.")

@@ -1,0 +1,52 @@
+"""What dispatching puts into the audit log, and what happens when it cannot."""
+
+import os
+from typing import Any
+
+from turnout.agents.failures import Verdict
+from turnout.audit import receipts, records
+from turnout.audit.receipts import ReceiptForm
+from turnout.audit.writer import AuditLog
+from turnout.base import places
+from turnout.base.log import warn
+from turnout.dispatch.monitor import Monitor
+from turnout.dispatch.plan import Plan
+from turnout.errors import ReceiptError
+
+VERSION = 1
+
+
+class Journal:
+    def __init__(self, monitor: Monitor) -> None:
+        settings = monitor.table.settings.get("audit", {})
+        self.log = AuditLog(places.audit_folder(monitor.project), sync=settings.get("sync", True), clock=monitor.clock)
+        self._refuses = settings.get("on_failure", "refuse") == "refuse"
+        self._policy_digest, self._host = monitor.table.policy_digest, os.uname().nodename
+
+    def form(self, plan: Plan, shared: str | None, kind: str = receipts.DISPATCH) -> ReceiptForm:
+        context = {"host": self._host, "policy_digest": self._policy_digest}
+        return ReceiptForm(kind, plan.details() | context | ({"shared_state": shared} if shared else {}))
+
+    def event(self, event_type: str, actor: str, resource_id: str, details: dict[str, Any]) -> records.Event:
+        details = {**details, "host": self._host, "record_version": VERSION}
+        return records.event(event_type, actor, "routing_health", resource_id, details)
+
+    def before_acting(self, event: records.Event) -> str | None:
+        """Raises ReceiptError, unless the policy would rather act with no record."""
+        try:
+            return self.log.append(event)
+        except ReceiptError as error:
+            if self._refuses:
+                raise
+            warn(f"{error}\n  Going on without a receipt (on_failure: warn).")
+            return None
+
+    def outcome(self, adapter: str, model: str, task_id: str, verdict: Verdict, **facts: object) -> None:
+        """The work is done, so a log that cannot be written only warns: refusing now would lose it."""
+        details = {"adapter": adapter, "model": model, "task_id": task_id, **facts}
+        details |= {"class": verdict.kind, "scope": verdict.scope, "retry_at": verdict.retry_at}
+        event = self.event(records.OUTCOME, "turnout", task_id or adapter, details)
+        try:
+            self.log.append(event)
+        except ReceiptError as error:
+            warn(f"{error}\n  This outcome is not on record.")

@@ -1,0 +1,64 @@
+"""Telling the operator's `notify` command. It runs beside the dispatch, which never waits for it."""
+
+import atexit
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Thread
+
+from turnout.base import places
+from turnout.base.log import warn
+from turnout.base.times import rfc3339
+
+VERSION = 1
+_SECONDS_TO_FINISH = 30
+_SECONDS_WAITED_AT_EXIT = 1.5
+_MOST_AT_ONCE = 32
+
+_running: set[Thread] = set()
+
+
+class Notifier:
+    def __init__(self, command: Sequence[str], project: Path) -> None:
+        self._project = project
+        self._argv = [places.program_path(command[0], project), *command[1:]] if command else []
+
+    def send(self, event: str, now: float, **facts: object) -> None:
+        if not self._argv:
+            return
+        _running.difference_update([thread for thread in list(_running) if not thread.is_alive()])
+        if len(_running) >= _MOST_AT_ONCE:
+            warn(f"The notify command is still busy with {_MOST_AT_ONCE} events, so it misses this one: {event}.")
+            return
+        message = {"format_version": VERSION, "event": event, "at": rfc3339(now), "host": os.uname().nodename}
+        thread = Thread(target=self._deliver, args=[json.dumps(message | facts) + "\n"], daemon=True)
+        thread.start()
+        _running.add(thread)
+
+    def _deliver(self, message: str) -> None:
+        import subprocess
+
+        from turnout.base import guard
+
+        argv, null = guard.command(str(_SECONDS_TO_FINISH), *self._argv), subprocess.DEVNULL
+        try:
+            code = subprocess.run(
+                argv, input=message.encode(), cwd=self._project, stdout=null, stderr=null, start_new_session=True
+            ).returncode
+        except OSError as error:
+            warn(f"The notify command did not start: {error.strerror}.")
+        else:
+            if code:
+                warn(
+                    f"The notify command {self._argv[0]} " + ("did not start." if code == 127 else f"failed ({code}).")
+                )
+
+
+@atexit.register
+def _let_them_finish() -> None:
+    """A slower command carries on by itself, under its guard."""
+    deadline = time.monotonic() + _SECONDS_WAITED_AT_EXIT
+    for thread in list(_running):
+        thread.join(deadline - time.monotonic())

@@ -1,0 +1,174 @@
+"""The library's front door."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from turnout.agents.classify import chunks, classify_output
+from turnout.agents.failures import Verdict
+from turnout.base import places
+from turnout.base.log import warn
+from turnout.dispatch import loading
+from turnout.dispatch.dispatcher import Dispatcher
+from turnout.dispatch.monitor import Monitor
+from turnout.dispatch.results import RunResult
+from turnout.dispatch.route import Route
+from turnout.errors import ConfigError
+from turnout.table.model import Table
+
+if TYPE_CHECKING:
+    from turnout.agents.launch import Stop
+
+StrPath = str | os.PathLike[str]
+_WATCH_SECONDS = 0.5
+
+
+class Router:
+    """Routes tasks by a compiled table. Safe across threads and forks. Get one from `load` or `from_config`."""
+
+    def __init__(self, source: Path, build: Callable[[], Dispatcher], watch: bool) -> None:
+        self._source, self._build, self._watch = source, build, watch
+        self._version, self._next_look = self._source_version(), 0.0
+        self._dispatcher = build()
+
+    @classmethod
+    def load(
+        cls,
+        table: StrPath,
+        *,
+        watch: bool = False,
+        offline: bool = False,
+        probe: Callable[[str, str], bool] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> Self:
+        """Route from a compiled table, with the standard library alone.
+
+        `watch` picks up a recompiled table. `probe(adapter, model)` answers for `kind: external`.
+        """
+        path = Path(table).absolute()
+        return cls._open(path, loading.read_table, places.project_of_table(path), watch, offline, probe, clock)
+
+    @classmethod
+    def from_config(
+        cls,
+        config: StrPath | None = None,
+        *,
+        watch: bool = False,
+        offline: bool = False,
+        probe: Callable[[str, str], bool] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> Self:
+        """Route from a policy, which is found as the command line finds it. The options are those of `load`."""
+        path = places.find_config(config).absolute()
+        return cls._open(path, loading.table_for, places.project_of_config(path), watch, offline, probe, clock)
+
+    @classmethod
+    def _open(
+        cls,
+        path: Path,
+        read: Callable[[Path], Table],
+        project: Path,
+        watch: bool,
+        offline: bool,
+        probe: Callable[[str, str], bool] | None,
+        clock: Callable[[], float],
+    ) -> Self:
+        def build() -> Dispatcher:
+            return Dispatcher(Monitor(read(path), project, clock=clock, offline=offline, probe=probe), long_lived=True)
+
+        return cls(path, build, watch)
+
+    @property
+    def table(self) -> Table:
+        return self._dispatcher.table
+
+    def route(self, role: str, task_id: str | None = None) -> Route:
+        """Once this returns, the receipt is on disk. Raises NoHealthyProvider, ReceiptError or UnknownRole."""
+        if self._watch:
+            self._look_for_a_new_table()
+        return self._dispatcher.dispatch(role, "" if task_id is None else str(task_id), None)[0]
+
+    def peek(self, role: str) -> Route:
+        """What `route` would answer, with no receipt and no claim on a trial."""
+        if self._watch:
+            self._look_for_a_new_table()
+        return self._dispatcher.peek(role)
+
+    def classify(
+        self, adapter: str, exit_code: int | None, stdout: str | bytes = "", stderr: str | bytes = ""
+    ) -> Verdict:
+        """As `turnout.classify`, with the policy's own adapters and rules."""
+        monitor = self._dispatcher.monitor
+        return classify_output(monitor.adapters[adapter], exit_code, chunks(stdout), chunks(stderr), monitor.clock())
+
+    def report(self, route: Route, verdict: Verdict) -> None:
+        """Say how a routed task ended. This benches or restores its provider, and goes into the audit log."""
+        if route.decision_hash and route.adapter and route.model:
+            dispatcher = self._dispatcher
+            dispatcher.record_outcome(route, verdict)
+            target = dispatcher.monitor.target(route.adapter, route.model)
+            dispatcher.monitor.record(target, verdict, route.dispatched_at, route.lease)
+
+    def run(
+        self,
+        role: str,
+        prompt: str,
+        *,
+        task_id: str | None = None,
+        cwd: StrPath = ".",
+        on_dirty: Literal["handoff", "stop"] = "handoff",
+        wait: float = 0,
+        timeout: float | None = None,
+        on_progress: Callable[[str], None] | None = None,
+    ) -> RunResult:
+        """Launch the role's agent, with failover. `wait` and `timeout` are in seconds."""
+        return self._run(role, prompt, task_id, cwd, on_dirty, wait, timeout, on_progress, None)
+
+    def _run(
+        self,
+        role: str,
+        prompt: str,
+        task_id: str | None,
+        cwd: StrPath,
+        on_dirty: str,
+        wait: float,
+        timeout: float | None,
+        on_progress: Callable[[str], None] | None,
+        stop: "Stop | None",
+    ) -> RunResult:
+        from turnout.dispatch.run import Run, job_for  # a scheduler that only routes does not pay for it
+
+        if self._watch:
+            self._look_for_a_new_table()
+        dispatcher = self._dispatcher
+        job = job_for(dispatcher.monitor, Path(cwd), timeout_seconds=timeout)
+        job = replace(job, stop=stop or job.stop, on_progress=on_progress or job.on_progress)
+        return Run(dispatcher, job, role, "" if task_id is None else str(task_id), on_dirty, wait).execute(prompt)
+
+    def reload(self) -> bool:
+        """Read the table or policy again, and say whether it changed. If it raises, the old one goes on serving."""
+        self._version = self._source_version()
+        fresh = self._build()
+        changed = fresh.table.content_digest != self.table.content_digest
+        if changed:
+            self._dispatcher = fresh
+        return changed
+
+    def _look_for_a_new_table(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _WATCH_SECONDS
+            if self._source_version() != self._version:
+                try:
+                    self.reload()
+                except ConfigError as error:
+                    warn(f"Still routing by the previous table: {error}")
+
+    def _source_version(self) -> tuple[int, int, int] | None:
+        try:
+            status = self._source.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns

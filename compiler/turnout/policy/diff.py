@@ -1,0 +1,126 @@
+"""What a change of policy changes in behaviour, read from the two tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from turnout.policy.whatif import Name, outcome
+from turnout.table.model import DEFAULT_ROLE, LEVELS, Chain, Element, Fixed, Table
+
+
+@dataclass(frozen=True)
+class Change:
+    """`down` is the smallest outage that shows it. `was` and `now` are None for a refusal."""
+
+    role: str | None
+    kind: str
+    message: str
+    worse: bool = False
+    down: Sequence[Name] = ()
+    was: str | None = None
+    now: str | None = None
+
+
+def diff(old: Table, new: Table) -> list[Change]:
+    changes: list[Change] = []
+    for role in sorted({*old.chains, *new.chains, *old.fixed, *new.fixed}):
+        before, after = old.find(role), new.find(role)
+        if isinstance(before, Chain) and isinstance(after, Chain):
+            if role in (before.role, after.role):  # otherwise it is the default role's story
+                changes += [*_structure(role, before, after), *_outages(role, old, before, new, after)]
+        elif before != after:
+            changes.append(_change_of_kind(role, before, after))
+    return [*changes, *_settings(old, new)]
+
+
+def _structure(role: str, before: Chain, after: Chain) -> Iterator[Change]:
+    if after.role != role:
+        yield Change(role, "falls_to_default", f"{role} has lost its chain, and now falls to {DEFAULT_ROLE}")
+    elif before.role != role:
+        yield Change(role, "role_added", f"{role} now has a chain of its own (it fell to {DEFAULT_ROLE})")
+    if before.floor != after.floor:
+        lower = LEVELS.index(after.floor) < LEVELS.index(before.floor)
+        verb = "lowered" if lower else "raised"
+        message = f"the floor of {role} is {verb} from {before.floor} to {after.floor}"
+        yield Change(role, f"floor_{verb}", message, lower, was=before.floor, now=after.floor)
+    earlier = {_name(each): each for each in before.elements}
+    for element in after.elements:
+        was = earlier.get(_name(element), element).conformance
+        if was != element.conformance:
+            message = f"in {role}, {element.name} is now declared {element.conformance} (was {was})"
+            yield Change(role, "conformance_changed", message, was=was, now=element.conformance)
+
+
+def _outages(role: str, old: Table, before: Chain, new: Table, after: Chain) -> list[Change]:
+    """An element serves when it is up and those before it are down. So the smallest outage in which one
+    serves before and another after is the two sets of predecessors together, and no other need be tried."""
+    changes = []
+    for ends in product(range(len(before.elements) + 1), range(len(after.elements) + 1)):
+        down = list(dict.fromkeys(map(_name, before.elements[: ends[0]] + after.elements[: ends[1]])))
+        was, now = outcome(old, before, down).chosen, outcome(new, after, down).chosen
+        is_smallest = (was, now) == (_at(before, ends[0]), _at(after, ends[1]))
+        if is_smallest and (was and _name(was)) != (now and _name(now)):
+            changes.append(_outage_change(role, down, was, now, before.elements + after.elements))
+    return sorted(changes, key=lambda change: len(change.down))
+
+
+def _outage_change(
+    role: str, down: list[Name], was: Element | None, now: Element | None, involved: Sequence[Element]
+) -> Change:
+    before, after = was.name if was else None, now.name if now else None
+    if not down:
+        message = f"the primary of {role} is now {after} (was {before})"
+        return Change(role, "primary_changed", message, was=before, now=after)
+    standing = {each.adapter for each in involved if _name(each) not in down}
+    *others, last = dict.fromkeys(f"{adapter}/{model}" if adapter in standing else adapter for adapter, model in down)
+    outage = f"{', '.join(others)} and {last}" if others else last
+    effect = f"now goes to {after}" if now else "is now refused"
+    kind = "now_refused" if not now else "rerouted" if was else "now_served"
+    message = f"with {outage} down, {role} {effect} (was {before or 'refused'})"
+    return Change(role, kind, message, now is None, down, before, after)
+
+
+def _change_of_kind(role: str, before: Chain | Fixed | None, after: Chain | Fixed | None) -> Change:
+    was, now = _describe(before), _describe(after)
+    if after is None:
+        return Change(
+            role, "falls_to_nothing", f"{role} now falls to nothing: it is refused (was {was})", True, was=was
+        )
+    if isinstance(before, Chain):
+        message = f"{role} has lost its chain: it now goes to {now}, with no floor and no failover (was {was})"
+        return Change(role, "falls_to_fixed", message, True, was=was, now=now)
+    kind = "role_added" if before is None else "primary_changed"
+    return Change(role, kind, f"{role} now goes to {now} (was {was or 'unknown'})", was=was, now=now)
+
+
+def _settings(old: Table, new: Table) -> Iterator[Change]:
+    for name in ("probes_enabled", "probe_ttl_minutes"):
+        was, now = (str(getattr(table, name)).lower() for table in (old, new))
+        if was != now:
+            yield Change(None, "setting_changed", f"{name} is now {now} (was {was})", was=was, now=now)
+    before, after = _flattened(old), _flattened(new)
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name):
+            verb = "added" if name not in before else "removed" if name not in after else "changed"
+            yield Change(None, "setting_changed", f"turnout.{name} is {verb}")
+
+
+def _flattened(table: Table) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in table.settings.items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _describe(target: Chain | Fixed | None) -> str | None:
+    if isinstance(target, Chain):
+        return ", then ".join(each.name for each in target.elements)
+    return f"{target.name} by role_model_policy" if target else None
+
+
+def _at(chain: Chain, position: int) -> Element | None:
+    return chain.elements[position] if position < len(chain.elements) else None
+
+
+def _name(element: Element) -> Name:
+    return element.adapter, element.model
