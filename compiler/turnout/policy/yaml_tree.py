@@ -116,7 +116,9 @@ def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes, file: str) -> Prob
     if error.context and error.context_mark:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"
     text = b"".join(data.splitlines()[index : index + 1])
-    if b"\t" in text:
+    if "nesting" in message:  # libyaml looks ahead, and may meet its own limit before ours
+        fix = "Flatten this value."
+    elif b"\t" in text:
         fix = "This line has a tab: indent with spaces."
     elif "\N{NO-BREAK SPACE}".encode() in text:
         fix = "This line has a no-break space: replace it with an ordinary one."

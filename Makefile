@@ -1,0 +1,79 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := -m pip install --quiet --disable-pip-version-check --no-cache-dir
+PYTEST := $(BIN)/pytest -n auto
+PEERS := .tools/peers
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
+	@qwen-code/qwen-code@0.24.4 opencode-ai@1.19.5
+
+.PHONY: demo test compile-routing drill lint test-interop test-agents test-install soak fuzz \
+	bench bench-fleet bench-failover clean
+
+demo: $(VENV)/runtime
+	@$(BIN)/python -B examples/demo.py
+
+test: $(VENV)/dev
+	$(PYTEST)
+
+compile-routing: $(VENV)/runtime
+	$(BIN)/turnout compile --config bernstein.yaml
+
+drill: $(VENV)/runtime
+	@$(BIN)/turnout doctor --failover-drill --format markdown
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/turnout compile --config bernstein.yaml --check
+
+test-interop: $(VENV)/dev $(PEERS)/bernstein
+	$(PYTEST) -m interop
+
+test-agents: $(VENV)/dev .tools/agents/installed
+	$(PYTEST) -m agents
+
+test-install: $(VENV)/dev
+	$(PYTEST) -m install
+
+soak: $(VENV)/dev
+	$(BIN)/pytest -m soak -s
+
+fuzz: $(VENV)/dev
+	$(BIN)/python $(PIP) atheris
+	PYTHONPATH=tests $(BIN)/python tests/soak/fuzz.py
+
+# Turnout is installed as users install it, beside its peers, so that all run on one interpreter.
+bench: $(PEERS)/bernstein
+	$(PEERS)/bin/python $(PIP) litellm .
+	$(PEERS)/bin/python benchmarks/compare.py
+
+bench-fleet: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/fleet.py
+
+bench-failover: $(VENV)/dev .tools/agents/installed
+	PYTHONPATH=tests $(BIN)/python benchmarks/failover.py
+
+clean:
+	rm -rf $(VENV) .tools build dist *.egg-info
+
+$(VENV)/runtime: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP) --editable .
+	@touch $@
+
+$(VENV)/dev: $(VENV)/runtime
+	$(BIN)/python $(PIP) --editable '.[dev]'
+	@touch $@
+
+$(PEERS)/bernstein:
+	"$$(.ci/find-python 3.12)" -m venv $(PEERS)
+	$(PEERS)/bin/python $(PIP) bernstein==3.23.0
+	@touch $@
+
+.tools/agents/installed: Makefile
+	@node -e 'parseInt(process.versions.node) >= 22 || (console.error("The agent CLIs need Node 22."), process.exit(1))'
+	npm install --silent --no-save --prefix .tools/agents $(AGENT_CLIS)
+	@touch $@

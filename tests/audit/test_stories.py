@@ -1,0 +1,90 @@
+import contextlib
+
+import pytest
+
+from support.logs import dispatch, use_sample
+from support.site import Clock, policy
+from turnout import NoHealthyProvider, Verdict
+from turnout.base.times import parse_moment
+
+START = parse_moment("2027-01-01T10:00Z")
+
+
+@pytest.fixture
+def outage(ready, monkeypatch):
+    """Host a meets a quota at 10:00, and sees claude back at 10:30. Host b is refused in between."""
+    clock, routers = Clock(START), {}
+    for host in "ab":
+        monkeypatch.setenv("TURNOUT_AUDIT_DIR", str(ready.root / host))
+        routers[host] = ready.router(clock=clock)
+
+    def at(minute, host, task, verdict=None):
+        clock.now = START + minute * 60
+        with contextlib.suppress(NoHealthyProvider):
+            route = routers[host].route("developer", task)
+            if verdict:
+                routers[host].report(route, Verdict(verdict))
+
+    at(0, "a", "T-1", "quota_exhausted")
+    at(5, "a", "T-2")
+    at(10, "b", "T-3", "overloaded")
+    at(10.5, "b", "T-4")
+    at(30, "a", "T-5", "ok")
+    ready.run("doctor", "--failover-drill", code=None, env={"TURNOUT_AUDIT_DIR": str(ready.root / "b"), "PATH": ""})
+    return ready.root / "a", ready.root / "b"
+
+
+def test_hosts_are_merged_and_drills_left_out(site, outage):
+    claude, codex = site.json("audit", "outages", *outage)["outages"]
+    assert (claude["down_at"], claude["back_at"]) == ("2027-01-01T10:00:00Z", "2027-01-01T10:30:00Z")
+    assert [each["cause"] for each in claude["causes"]] == ["quota_exhausted"]
+    assert [(each["task_id"], each["moved_to"]) for each in claude["moved"]] == [
+        ("T-2", "codex/gpt-5.2"),
+        ("T-3", "codex/gpt-5.2"),
+    ]
+    assert [each["task_id"] for each in claude["refused"] + codex["refused"]] == ["T-4", "T-4"]
+    assert codex["back_at"] is None
+
+
+def test_a_period_selects_outages_and_tasks(site, outage):
+    (claude,) = site.json("audit", "outages", *outage, "--since", "2027-01-01T10:01", "--until", "2027-01-01 10:06")[
+        "outages"
+    ]
+    assert [each["task_id"] for each in claude["moved"]] == ["T-2"]
+    assert site.json("audit", "outages", *outage, "--until", "2026-12-31")["outages"] == []
+
+
+def test_records_that_do_not_verify_are_flagged(site, outage):
+    (file,) = outage[0].glob("*.jsonl")
+    file.write_text(file.read_text().replace("T-2", "T-9"))
+    result = site.json("audit", "outages", *outage, code=1)
+    assert [each["verified"] for each in result["outages"]] == [False, True]
+    assert "UNVERIFIED" in site.run("audit", "outages", *outage, code=1).stdout
+
+
+def test_outages_in_bernsteins_own_log(site):
+    use_sample(site, "two-days")
+    assert site.json("audit", "outages")["outages"]
+
+
+def test_explain_finds_the_row_the_drill_and_the_receipts(ready):
+    predicted = ready.json("doctor", "--failover-drill")["elements"][1]["decision_hash"]
+    ready.uninstall("claude")
+    dispatch(ready, 2)
+    found = ready.json("explain", predicted[7:15])
+    assert (found["role"], found["healthy"], found["chosen_index"], found["drill_position"]) == (
+        "developer",
+        [False, True],
+        1,
+        1,
+    )
+    assert [(each["task_id"], each["verified"]) for each in found["receipts"]] == [("T-0", True), ("T-1", True)]
+    ready.write_policy(policy({"other": ["a/b"]}))
+    assert "earlier policy" in ready.run("explain", predicted).stdout
+
+
+def test_explain_refuses_to_guess(site):
+    site.write_policy(policy({"dev": [f"a/{n}" for n in range(7)]}))
+    assert "ambiguous" in site.run("explain", "a", code=2).stderr
+    assert "not a decision hash" in site.run("explain", "xyz", code=2).stderr
+    assert site.json("explain", "0" * 20, code=1)["ok"] is False

@@ -1,0 +1,170 @@
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from support.servers import free_port
+from support.site import BAD_KEY, QUOTA, Site, policy, until
+
+OPENSSL = shutil.which("openssl")
+
+# A host's scheduler: for each line on stdin, one dispatch.
+ON_REQUEST = """
+import sys, turnout
+router = turnout.Router.load("generated/routing-table.json")
+for _ in sys.stdin:
+    print(router.route("developer").adapter, flush=True)
+"""
+UNTIL_TOLD = """
+import os, sys, time, turnout
+router, count = turnout.Router.load("generated/routing-table.json"), 0
+while not os.path.exists(sys.argv[1]):
+    route = router.route("developer")
+    assert route.adapter == "codex"
+    router.report(route, turnout.Verdict("ok"))
+    count += 1
+    time.sleep(0.02)
+print(count)
+"""
+
+
+@pytest.fixture
+def fleet(ready, redis_server, tmp_path):
+    """Makes hosts that share nothing but the server."""
+
+    def make(size, **state):
+        ready.write_policy(policy(state={"url": "${FLEET}", "namespace": "ci", **state}))
+        ready.run("compile")
+        hosts = [Site(tmp_path / f"host{number}") for number in range(size)]
+        for host in hosts:
+            shutil.copytree(ready.project, host.project, dirs_exist_ok=True)
+            host.install("claude", "codex")
+            host.env["FLEET"] = redis_server.url
+        return hosts
+
+    return make
+
+
+def shared_state(host):
+    return [each["shared_state"] for each in host.receipts()[-1:]]
+
+
+def test_sixteen_hosts(fleet, redis_server):
+    hosts = fleet(16, timeout_seconds=10)
+    schedulers = [host.start_python(ON_REQUEST, stdin=subprocess.PIPE) for host in hosts]
+
+    def everyone_dispatches():
+        for each in schedulers:
+            print(file=each.stdin, flush=True)
+        return [each.stdout.readline().strip() for each in schedulers]
+
+    assert everyone_dispatches() == ["claude"] * 16
+    hosts[0].report("claude/opus", BAD_KEY)
+    assert everyone_dispatches() == ["codex"] + ["claude"] * 15
+    hosts[0].run("release", "claude")
+    hosts[1].run("hold", "claude", "--for", "1h", "--reason", "incident")
+    assert everyone_dispatches() == ["codex"] * 16
+    hosts[2].run("release", "claude")
+    assert everyone_dispatches() == ["claude"] * 16
+    hosts[3].report("claude/opus", "You've hit your usage limit. Try again in 2 hours.")
+    assert everyone_dispatches() == ["codex"] * 16
+    hosts[4].report("claude/opus", "You've hit your usage limit. Try again in 1s.")
+    time.sleep(1.2)
+    assert everyone_dispatches().count("claude") == 1
+    for each in schedulers:
+        each.communicate()
+    (key,) = redis_server.client.keys()
+    assert key == b"turnout:ci:health"
+    assert redis_server.client.ttl(key) > 0
+    assert all(redis_server.PASSWORD.encode() not in host.stored_bytes() for host in hosts)
+    story = hosts[0].json("audit", "outages", "--no-key", *(host.audit for host in hosts))["outages"]
+    assert [[each["cause"] for each in outage["causes"]] for outage in story] == [["auth", "hold"], ["quota_exhausted"]]
+
+
+def test_killing_pausing_and_restarting_the_server_loses_nothing(fleet, redis_server, tmp_path):
+    hosts = fleet(3)
+    hosts[0].run("hold", "claude", "--for", "1h", "--reason", "incident")
+    workers = [host.start_python(UNTIL_TOLD, tmp_path / "stop") for host in hosts]
+    for act, expected in [
+        (lambda: None, "connected"),
+        (redis_server.pause, "degraded"),
+        (redis_server.resume, "connected"),
+        (redis_server.kill, "degraded"),
+        (redis_server.start, "connected"),
+    ]:
+        act()
+        until(lambda expected=expected: all(shared_state(host) == [expected] for host in hosts))
+    (tmp_path / "stop").touch()
+    for host, worker in zip(hosts, workers, strict=True):
+        stdout, stderr = worker.communicate(timeout=60)
+        assert worker.returncode == 0, stderr
+        assert host.json("audit", "verify")["receipts"] == int(stdout)
+    assert b"incident" in redis_server.client.get("turnout:ci:health")
+
+
+def test_a_dead_server_is_not_asked_on_every_dispatch_and_learns_what_it_missed(fleet, redis_server):
+    one, other = fleet(2)
+    redis_server.kill()
+    assert "only this machine" in one.run("hold", "claude", "--for", "1h", "--reason", "incident").stderr
+    assert one.json("status")["shared_state"] == "degraded"
+    redis_server.start()
+    before = redis_server.client.info("stats")["total_connections_received"]
+    one.python(ON_REQUEST, stdin="\n" * 50)
+    assert [each["shared_state"] for each in one.receipts()].count("degraded") >= 1
+    assert redis_server.client.info("stats")["total_connections_received"] - before <= 1
+    assert one.json("status")["shared_state"] == "connected"
+    assert other.json("route", "developer")["adapter"] == "codex"
+
+
+def test_a_healthy_dispatch_reads_once_and_writes_nothing(fleet, redis_server):
+    (host,) = fleet(1, timeout_seconds=10)
+    host.run("hold", "codex", "--for", "1h", "--reason", "incident")
+    redis_server.client.config_resetstat()
+    host.python(ON_REQUEST, stdin="\n" * 100)
+    calls = {name: each["calls"] for name, each in redis_server.client.info("commandstats").items()}
+    assert {name: number for name, number in calls.items() if number > 2} == {"cmdstat_get": 100, "cmdstat_time": 100}
+
+
+def test_cooldowns_run_on_the_servers_clock(fleet):
+    slow, other = fleet(2, timeout_seconds=10)
+    slow.python(
+        "import time, turnout; r = turnout.Router.from_config(clock=lambda: time.time() - 7200)\n"
+        "r.report(r.route('developer'), turnout.Verdict('overloaded'))"
+    )
+    assert other.json("route", "developer")["adapter"] == "codex"
+
+
+@pytest.mark.parametrize(
+    "url", ["cache:6379", "redis://:hunter2/x@cache/0", "redis://:hunter2@cache:port", "redis://:hunter2@c?x=1"]
+)
+def test_a_bad_url_gets_the_fix_and_is_not_printed(ready, url):
+    result = ready.run("route", "developer", "--json", env={"TURNOUT_STATE_URL": url}, code=2)
+    assert "Write it as" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_a_wrong_password_or_a_missing_extra_is_named(ready, redis_server):
+    env = {"TURNOUT_STATE_URL": redis_server.url.replace("horse", "mule")}
+    assert "rejected the password" in ready.run("status", env=env).stdout
+    without_redis = "import sys; sys.modules['redis'] = None; import turnout.__main__"
+    assert "turnout[redis]" in ready.python(without_redis, "route", "developer", env=env, code=2).stderr
+
+
+@pytest.mark.skipif(not OPENSSL, reason="needs openssl to make a certificate")
+def test_tls(ready, start_redis, tmp_path):
+    port, cert, key = free_port(), tmp_path / "cert.pem", tmp_path / "key.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    ready.run(
+        "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-out", cert, "-keyout", key, *subject, program=[OPENSSL]
+    )
+    server = start_redis(
+        "--tls-port", str(port), "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"
+    )
+    ready.write_policy(policy(state={"timeout_seconds": 10}))
+    url = f"rediss://:{server.PASSWORD}@127.0.0.1:{port}/0"
+    assert ready.json("status", env={"TURNOUT_STATE_URL": url})["shared_state"] == "degraded"
+    ready.report("claude/opus", QUOTA, env={"TURNOUT_STATE_URL": f"{url}?ssl_ca_certs={cert}"})
+    assert ready.json("status", env={"TURNOUT_STATE_URL": f"{url}?ssl_ca_certs={cert}"})["shared_state"] == "connected"
+    assert json.loads(server.client.get("turnout:default:health"))["entries"][0]["cause"] == "quota_exhausted"
