@@ -1,0 +1,38 @@
+"""Seconds to failover for each real CLI and cause, with Turnout's defaults: `make bench-failover`.
+
+Counted from the provider's first failing answer (for a refused connection, from the launch) to the switch.
+"""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+from support.real_cli import ELEMENTS, run_isolated
+
+CAUSES = {
+    "auth": "Bad key",
+    "model_not_found": "Missing model",
+    "quota": "Quota",
+    "midtask_quota": "Quota after an edit",
+    "rate_limit": "Rate limit",
+    "overloaded": "Overload",
+    "refused": "Refused connection",
+    "stream_cut": "Cut stream",
+    "hang": "Silence",
+}
+
+
+def seconds(cli, scenario):
+    with tempfile.TemporaryDirectory(prefix="turnout-bench-") as scratch:
+        run = run_isolated(scratch, cli, scenario)
+    launched, switched = (next(at for at, line in run["progress"] if word in line) for word in ("running", "switching"))
+    failing = [each["t"] for each in run["requests"]][scenario == "midtask_quota" :]
+    silent = run["result"]["attempts"][0]["class"] == "timeout" and scenario != "hang"
+    return f"{switched - (failing[0] if failing else launched):.1f}" + " (as `timeout`)" * silent
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(3) as pool:
+        cells = {(cli, cause): pool.submit(seconds, cli, cause) for cause in CAUSES for cli in ELEMENTS}
+        print(f"| Cause | {' | '.join(ELEMENTS)} |\n|---{'|---' * len(ELEMENTS)}|")
+        for cause, title in CAUSES.items():
+            print(f"| {title} | {' | '.join(cells[cli, cause].result() for cli in ELEMENTS)} |", flush=True)

@@ -1,0 +1,90 @@
+"""`make demo`: a job hits a quota in mid-run and finishes on its fallback. No agent CLI and no network is used."""
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+POLICY = """\
+provider_availability:
+  roles:
+    developer:
+      conformance_floor: advanced
+      chain:
+        - {adapter: claude, model: opus, conformance: expert}
+        - {adapter: codex, model: gpt-5.2, conformance: advanced}
+"""
+STAND_INS = {
+    "claude": """\
+echo 'def parse(text): ...' > parser.py
+echo "You've hit your session limit · resets 4:20am (Europe/Warsaw)"
+exit 1
+""",
+    "codex": """\
+while read -r line; do case $line in "- "*) left=${line#- } ;; esac; done
+echo "[stand-in for codex] I was told of $left, and finished it."
+""",
+}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="turnout-demo-") as scratch:
+        demo = Demo(Path(scratch))
+        print("Turnout is real here. `claude` and `codex` are STAND-IN scripts in a scratch folder.")
+        heading("1. Compile this policy, and drill it")
+        print(POLICY)
+        demo.show("compile")
+        demo.show("doctor", "--failover-drill")
+        predicted = demo.ask("doctor", "--failover-drill")["elements"][1]["decision_hash"]
+        demo.show("route", "developer")
+
+        heading("2. A job hits a quota in mid-run, and finishes on its fallback")
+        demo.show("run", "developer", "Write the parser", "--task-id", "T-17")
+        heading("3. Later jobs stay away until the quota is back")
+        demo.show("status")
+
+        heading("4. The receipt carries the hash that the drill predicted")
+        log = [json.loads(line) for day in demo.project.glob(".sdd/audit/*.jsonl") for line in day.open()]
+        (recorded,) = (each["details"]["decision_hash"] for each in log if each["details"].get("reason") == "failover")
+        print(f"drill, before the outage: {predicted}\nreceipt of T-17:          {recorded}")
+        if recorded != predicted:
+            sys.exit("They differ.")
+        print("They match.\n")
+        demo.show("audit", "verify")
+
+
+class Demo:
+    def __init__(self, scratch: Path) -> None:
+        self.project, programs = scratch / "project", scratch / "stand-ins"
+        self.environ = {"HOME": str(scratch / "home"), "PATH": str(programs), "LANG": "C.UTF-8"}
+        self.project.mkdir()
+        programs.mkdir()
+        (self.project / "bernstein.yaml").write_text(POLICY)
+        for name, script in STAND_INS.items():
+            (programs / name).write_text(f"#!/bin/sh\n# A stand-in for {name}.\n{script}", encoding="utf-8")
+            (programs / name).chmod(0o755)
+
+    def show(self, *arguments: str) -> None:
+        print(f"$ turnout {shlex.join(arguments)}\n{self._turnout(*arguments)}")
+
+    def ask(self, *arguments: str) -> dict:
+        return json.loads(self._turnout(*arguments, "--json"))
+
+    def _turnout(self, *arguments: str) -> str:
+        argv = [sys.executable, "-B", "-m", "turnout", *arguments]
+        done = subprocess.run(
+            argv, cwd=self.project, env=self.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+        )
+        if done.returncode:
+            sys.exit(done.stdout)
+        return done.stdout
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}\n")
+
+
+if __name__ == "__main__":
+    main()
