@@ -111,7 +111,7 @@ def deciding():
     )
     row("`table.lookup` and its hash", lookup, decide, 50)
     row("`peek`, warm", peek, resolve, 15)
-    yield f"A bare dict lookup takes {show(floor)}. LiteLLM's pick takes {show(gateway)}, {gateway / peek:,.0f}x `peek`."
+    yield f"A bare dict lookup takes {show(floor)}, and LiteLLM's pick {show(gateway)}, {gateway / peek:,.0f}x `peek`."
 
 
 def dispatching():
@@ -149,7 +149,7 @@ def verifying():
         ours, theirs = race((lambda log=log: verify(log), 1), (lambda log=log: contenders.bernstein_verify(log), 1))
         row(f"verify with replay, a record ({kind})", ours / VERIFIED_RECORDS, theirs / VERIFIED_RECORDS, 8)
     (_, small), (seconds, large) = (command(filled(size), "turnout", "audit", "verify") for size in (1000, 1_000_000))
-    yield f"`turnout audit verify` peaks at {small:.0f} MiB for 1,000 records, and at {large:.0f} MiB for 1,000,000 ({show(seconds)})."
+    yield f"Verifying 1,000 records peaks at {small:.0f} MiB, and 1,000,000 at {large:.0f} MiB, in {show(seconds)}."
 
 
 def drilling():

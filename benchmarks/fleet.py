@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from support.servers import RedisServer
@@ -46,9 +47,13 @@ def main():
             alone = site.router()
             os.environ["TURNOUT_STATE_URL"] = server.url
             shared = site.router()
-            for role in ROLES:
-                for verdict in ("overloaded", "overloaded", "ok"):
-                    shared.report(shared.route(role), Verdict(verdict))
+            for role, chain in ROLES.items():
+                fallen = []
+                for _ in chain:
+                    fallen.append(shared.route(role))
+                    shared.report(fallen[-1], Verdict("overloaded"))
+                for route in fallen:
+                    shared.report(replace(route, dispatched_at=None), Verdict("ok"))
             route = shared.route("developer")
             print(f"Redis {server.client.info()['redis_version']}; one process; five elements, each with a history\n")
             print("| Work | A second | Commands | Round trips | Bytes sent | Server CPU |\n|---|---|---|---|---|---|")

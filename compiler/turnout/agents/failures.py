@@ -1,6 +1,7 @@
 """The classes into which the end of a run falls, and what each means for the provider."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnout.base.times import HOUR, MINUTE
 
@@ -9,8 +10,7 @@ MODEL, ADAPTER = "model", "adapter"
 HOLD = "hold"
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     summary: str  # all that we ever store of an error: a CLI's own words may echo a key or the prompt
     scope: str
     shared: bool  # whether it is true for other hosts too

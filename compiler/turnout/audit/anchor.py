@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from turnout.audit.key import Key
 from turnout.audit.segments import Segment
+from turnout.base.files import Descriptor
 
 # Always the same length and within one sector, so that overwriting it in place cannot tear it.
 _FORMAT = b"turnout-anchor 1 %b %016d %016d %b "
@@ -43,6 +44,7 @@ class AnchorFile:
     def __init__(self, home: Path, first_line: bytes, folder: Path) -> None:
         self._chain = home / "turnout" / "anchors" / _name(first_line.rstrip(b"\n"))
         self.path = str(self._chain / _name(os.fsencode(os.path.realpath(folder))))
+        self._file: Descriptor | None = None
 
     def read(self, key: Key) -> Anchor | None:
         """This folder's anchor. A log that was moved or restored here answers to the chain's latest."""
@@ -53,15 +55,10 @@ class AnchorFile:
 
     def write(self, segment: str, start: int, end: int, hmac: bytes, key: Key) -> None:
         content = _FORMAT % (segment.encode(), start, end, hmac)
-        try:
-            descriptor = os.open(self.path, os.O_WRONLY)
-        except FileNotFoundError:
+        if self._file is None:
             self._chain.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, b"%b%b\n" % (content, key.anchor.of(content)))
-        finally:
-            os.close(descriptor)
+            self._file = Descriptor(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        os.pwrite(self._file.number, b"%b%b\n" % (content, key.anchor.of(content)), 0)
 
 
 def _name(content: bytes) -> str:

@@ -14,7 +14,7 @@ _ENDING = re.compile(
     rb'"prev_hmac": "(.{64})", "resource_id": %b, "resource_type": "routing_receipt", '
     rb'"scheme": 2, "timestamp": %b\}\n' % (_PLAIN, _PLAIN, _PLAIN)
 )
-_PROBE_TIME = re.compile(rb', "checked_at": [1-9][0-9]*+(?:\.[0-9]++)?, ')
+_PROBE_TIME = re.compile(rb'_at": [1-9][0-9]*+(?:\.[0-9]++)?')  # checked_at and retry_at, which decide nothing
 _BLANK = b"\n"  # no line can hold it
 _LONGEST, _MOST = 4096, 2048
 

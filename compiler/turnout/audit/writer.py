@@ -16,6 +16,9 @@ from turnout.base import files, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
 
+# After this long the key, the anchor and the log are opened afresh, in case someone has replaced one.
+_MEMORY_SECONDS = 1.0
+
 
 @dataclass(slots=True)
 class _End:
@@ -24,11 +27,12 @@ class _End:
     key: Key
     head: bytes
     anchor: AnchorFile | None
-    segment: str = ""
-    path: str = ""
+    segment: str
     size: int = 0
     last_line: bytes = b""
+    file: files.Descriptor | None = None
     folder_version: int | None = None
+    forget_at: float = 0
 
 
 class AuditLog:
@@ -69,15 +73,16 @@ class AuditLog:
         timestamp = records.timestamp(self._clock())
         today = timestamp[:10].decode() + ".jsonl"
         folder_version = os.stat(self._folder_name).st_ctime_ns
-        unchanged = end and event and end.folder_version == folder_version and today <= end.segment
-        if not (unchanged and end and event and self._write(end, [event], timestamp)):
+        if end and event and _still_holds(end, folder_version, today):
+            self._write(end, [event], timestamp)
+        else:
             end = self._recover(timestamp)
+            if today > end.segment:  # never backwards, whatever the clock says
+                end = _End(end.key, end.head, end.anchor, today)
             if event:
-                if today > end.segment:  # never backwards, whatever the clock says
-                    end.segment, end.size, end.last_line = today, 0, b""
-                end.path = f"{self._folder_name}/{end.segment}"
-                self._write_or_fail(end, [event], timestamp)
+                self._write(end, [event], timestamp)
             end.folder_version = folder_version if _has_settled(folder_version) else None
+            end.forget_at = time.monotonic() + _MEMORY_SECONDS
         self._end = end
         return end.head
 
@@ -95,35 +100,25 @@ class AuditLog:
         tail = find_tail(log, key, key_is_proven=anchor is not None)
         if tail is None:
             raise wrong_key(self._key_path)
-        name = log[-1].name
         size = os.path.getsize(log[-1].path) if log[-1].live else 0
-        end = _End(key, tail.head, anchor_file, name, f"{self._folder_name}/{name}", size)
+        end = _End(key, tail.head, anchor_file, log[-1].name, size)
         if damage := _damage(tail, anchor if anchor and not anchor.is_in(log) else None):
-            self._write_or_fail(end, damage, timestamp, b"" if tail.ends_in_newline else b"\n")
+            self._write(end, damage, timestamp, b"" if tail.ends_in_newline else b"\n")
             warn(f"The audit log in {self.folder} was damaged. That is now on record: see `turnout audit verify`.")
         return end
 
-    def _write_or_fail(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> None:
-        if not self._write(end, events, timestamp, data):
-            raise OSError("a program that does not take the lock is writing to it")
-
-    def _write(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> bool:
-        """One write for all the events. False, with nothing written, if the file no longer ends at `end`."""
+    def _write(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> None:
+        """One write for all the events, after `data`."""
         head, line = end.head, b""
         for event in events:
             line, head = records.sign(event, head, timestamp, end.key)
             data += line
-        descriptor = os.open(end.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
-        try:
-            known = len(end.last_line)
-            if os.pread(descriptor, known + 1, end.size - known) != end.last_line:
-                return False
-            self._commit(descriptor, data, end.size)
-        finally:
-            os.close(descriptor)
+        if end.file is None:
+            path = f"{self._folder_name}/{end.segment}"
+            end.file = files.Descriptor(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        self._commit(end.file.number, data, end.size)
         end.head, end.last_line, end.size = head, line, end.size + len(data)
         self._move_anchor(end)
-        return True
 
     def _commit(self, descriptor: int, data: bytes, size_before: int) -> None:
         try:
@@ -147,6 +142,18 @@ class AuditLog:
             if not self._anchor_failed:
                 warn(f"Cannot write {end.anchor.path} ({error.strerror}): a cut-off log would go unnoticed.")
             self._anchor_failed = True
+
+
+def _still_holds(end: _End, folder_version: int, today: str) -> bool:
+    """No file has come or gone, and ours still ends in the very line that we wrote."""
+    known = len(end.last_line)
+    return (
+        end.file is not None
+        and end.folder_version == folder_version
+        and today <= end.segment
+        and time.monotonic() < end.forget_at
+        and os.pread(end.file.number, known + 1, end.size - known) == end.last_line
+    )
 
 
 def _damage(tail: Tail, lost: Anchor | None) -> list[Event]:

@@ -3,11 +3,20 @@
 import fcntl
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 LOCK_PATIENCE_SECONDS = 60.0
+
+
+class Descriptor:
+    """An open file for a cache to hold: it closes with its last reference."""
+
+    def __init__(self, path: str, flags: int, mode: int) -> None:
+        self.number = os.open(path, flags, mode)
+        weakref.finalize(self, os.close, self.number).atexit = False
 
 
 def acquire(descriptor: int, mode: int = fcntl.LOCK_EX) -> None:

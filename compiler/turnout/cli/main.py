@@ -1,5 +1,6 @@
 """The entry point: it finds the command, and turns every failure into a message and an exit code."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -75,6 +76,7 @@ def main() -> NoReturn:
         code = 130
     except OSError as error:
         code = _fail(f"{error.filename or 'Input or output failed'}: {error.strerror}.", os.EX_IOERR, {})
+    gc.freeze()  # the interpreter would otherwise spend a tenth of a short command tidying up
     sys.exit(code)
 
 

@@ -1,7 +1,7 @@
 """The drill: for every position of every chain, who serves once those before it have fallen?"""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnout.agents.adapters import Adapter
 from turnout.agents.failures import FAILURES, HOLD, OK, Verdict
@@ -24,8 +24,7 @@ VERSION = 1
 Name = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class DrillRow:
+class DrillRow(NamedTuple):
     """The fields are the keys of the drill's JSON: see its schema."""
 
     role: str
@@ -45,8 +44,7 @@ class DrillRow:
     decision_hash: str
 
 
-@dataclass(frozen=True)
-class Drill:
+class Drill(NamedTuple):
     live: bool
     probes_enabled: bool
     policy_digest: str

@@ -82,12 +82,22 @@ State = Mapping[Key, Entry]
 
 
 def standing(state: State, target: Target, now: float) -> tuple[str, Entry | None]:
-    """The element's phase and the entry behind it. Of several that keep it out, the last to end."""
-    entries = [(entry.phase(now), entry) for key in target.all_keys() if (entry := state.get(key))]
-    for phases in ((HELD, BENCHED), (ON_TRIAL,), (DUE,)):
-        if found := [(phase, entry) for phase, entry in entries if phase in phases]:
-            return max(found, key=lambda each: each[1].until)
+    """The element's phase and the entry behind it. Of several in one phase, the last to end."""
+    entries = _entries(state, target, now)
+    for phase in (HELD, BENCHED, ON_TRIAL, DUE):
+        if found := [entry for each, entry in entries if each == phase]:
+            return phase, max(found, key=lambda entry: entry.until)
     return UP, None
+
+
+def return_times(state: State, target: Target, now: float) -> tuple[float, float]:
+    """When a held or benched element is expected back, and when it may first be tried."""
+    entries = [entry for phase, entry in _entries(state, target, now) if phase in (HELD, BENCHED)]
+    return max(each.until for each in entries), max(each.trial_at or each.until for each in entries)
+
+
+def _entries(state: State, target: Target, now: float) -> list[tuple[str, Entry]]:
+    return [(entry.phase(now), entry) for key in target.all_keys() if (entry := state.get(key))] if state else []
 
 
 def fail(state: State, target: Target, verdict: Verdict, at: float, now: float) -> State:

@@ -43,19 +43,18 @@ def status_of(target: Target, probe: Result, probe_ttl: float, snapshot: Snapsho
             return Status(probe.cause, probe.detail, probe.checked_at, next_chance=next_probe)
     if entry is None:
         return Status(None, probe.detail, probe.checked_at)
-    return _out_of_rotation(phase, entry, probe.checked_at, snapshot)
+    return _by_entry(target, phase, entry, probe.checked_at, snapshot)
 
 
-def _out_of_rotation(phase: str, entry: Entry, checked_at: float, snapshot: Snapshot) -> Status:
-    until = entry.until - snapshot.skew
-    if phase == HELD:
-        return Status(HOLD, f"held until {rfc3339(until)}: {entry.note}", checked_at, phase, until, until)
+def _by_entry(target: Target, phase: str, entry: Entry, checked_at: float, snapshot: Snapshot) -> Status:
+    skew = snapshot.skew
     summary = FAILURES[entry.cause].summary if entry.cause in FAILURES else str(entry.cause)
     if phase == DUE:
         return Status(None, f"due for a trial after: {summary}", checked_at, phase)
     if phase == ON_TRIAL and entry.lease:
-        lease_end = entry.lease.expires_at - snapshot.skew
         detail = f"another job is trying it after: {summary}"
-        return Status(entry.cause, detail, checked_at, phase, lease_end, snapshot.now - snapshot.skew)
-    detail = f"{summary}; benched until {rfc3339(until)}"
-    return Status(entry.cause, detail, checked_at, phase, until, entry.trial_at - snapshot.skew)
+        return Status(entry.cause, detail, checked_at, phase, entry.lease.expires_at - skew, snapshot.now - skew)
+    until = rfc3339(entry.until - skew)
+    detail = f"held until {until}: {entry.note}" if phase == HELD else f"{summary}; benched until {until}"
+    back, first_try = machine.return_times(snapshot.state, target, snapshot.now)
+    return Status(entry.cause, detail, checked_at, phase, back - skew, first_try - skew)

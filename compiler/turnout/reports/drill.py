@@ -42,7 +42,7 @@ def _document(drill: Drill) -> dict[str, object]:
         "probes_enabled": drill.probes_enabled,
         "policy_digest": drill.policy_digest,
         "broken_roles": drill.broken_roles,
-        "elements": [vars(row) for row in drill.rows],
+        "elements": [row._asdict() for row in drill.rows],
     }
 
 

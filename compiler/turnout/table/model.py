@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnout.base.text import quoted, suggest
 from turnout.errors import UnknownRole
@@ -12,8 +12,7 @@ LEVELS = ("basic", "advanced", "expert")
 PROBES_DISABLED = "disabled"
 
 
-@dataclass(frozen=True, slots=True)
-class Element:
+class Element(NamedTuple):
     adapter: str
     model: str
     conformance: str
@@ -35,8 +34,7 @@ class Row:
     decision_hash: str
 
 
-@dataclass(frozen=True, slots=True)
-class Chain:
+class Chain(NamedTuple):
     """A role's elements, and a row for each mask: one set for probing, one for probes disabled."""
 
     role: str
@@ -52,8 +50,7 @@ class Chain:
         return self.elements[row.chosen_index] if row.chosen_index >= 0 else None
 
 
-@dataclass(frozen=True, slots=True)
-class Fixed:
+class Fixed(NamedTuple):
     """A `role_model_policy` entry: one target, with no probe, no failover and no receipt."""
 
     adapter: str | None
