@@ -54,7 +54,7 @@ def main():
                     shared.report(fallen[-1], Verdict("overloaded"))
                 for route in fallen:
                     shared.report(replace(route, dispatched_at=None), Verdict("ok"))
-            route = shared.route("developer")
+            route = replace(shared.route("developer"), dispatched_at=None)  # so that each report is news
             print(f"Redis {server.client.info()['redis_version']}; one process; five elements, each with a history\n")
             print("| Work | A second | Commands | Round trips | Bytes sent | Server CPU |\n|---|---|---|---|---|---|")
             measure("dispatch, local state", lambda: alone.route("developer"), DISPATCHES, server)

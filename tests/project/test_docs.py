@@ -1,0 +1,118 @@
+"""The README, the manual and the examples, run as they are written."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+
+import turnout
+from support.site import EXAMPLE_POLICY, QUOTA, REPOSITORY
+from turnout.cli.main import cli
+from turnout.policy.compiler import compile_policy
+
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+EXAMPLES = REPOSITORY / "examples"
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, text in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M))
+    ]
+
+
+@pytest.fixture
+def installed(site):
+    site.install("claude", "codex", "gemini", "qwen")
+    site.script(site.bin / "turnout", f'exec "{sys.executable}" -m turnout "$@"')
+    return site
+
+
+@pytest.fixture
+def project(installed):
+    installed.write_policy(EXAMPLE_POLICY)
+    installed.run("compile")
+    installed.router().route("developer")
+    for command in (["init"], ["add", "."], ["commit", "-m", "policy"]):
+        installed.git(*command)
+    return installed
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_shell_blocks(project, text):
+    if "turnout init" in text:
+        project.config.unlink()
+        shutil.rmtree(project.table.parent)
+    assert project.run(text, program=["bash", "-eo", "pipefail", "-c"]).stdout
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python_blocks(project, text):
+    assert project.python(text).stdout
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml_blocks(text):
+    table = compile_policy(text.encode(), "block").table
+    assert table.chains or table.fixed or table.settings
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings], anchor
+
+
+def test_the_public_api_is_what_the_manual_describes():
+    manual = (REPOSITORY / "docs/python.md").read_text()
+    methods = [name for each in (turnout.Router, turnout.AsyncRouter) for name in vars(each) if not name.startswith("_")]
+    assert [name for name in [*turnout.__all__, *methods] if not re.search(rf"\b{name}\b", manual)] == []
+    assert all(getattr(turnout, name).__name__ == name for name in turnout.__all__)
+
+
+def test_every_command_has_an_example_and_takes_config():
+    commands = [cli.get_command(None, name) for name in cli.list_commands(None)]
+    for command in (each for group in commands for each in getattr(group, "commands", {"": group}).values()):
+        assert re.search(rf"Example:\s.*turnout (audit )?{command.name}\b", command.help, re.S)
+        assert "config" in [each.name for each in command.params]
+
+
+def test_version_and_completion(project):
+    assert project.run("--version").stdout == f"turnout {turnout.__version__}\n"
+    script = """eval "$(turnout completion bash)"; COMP_WORDS=(turnout route de); COMP_CWORD=2
+    _turnout_completion turnout; echo "${COMPREPLY[@]}" """
+    (project.bin / "env").symlink_to("/usr/bin/env")
+    assert project.run(script, program=["bash", "-c"]).stdout == "default developer\n"
+
+
+def test_the_demo_fails_over_and_touches_nothing(site):
+    stdout = site.run(EXAMPLES / "demo.py", program=[sys.executable]).stdout
+    assert "I was told of parser.py" in stdout
+    assert "They match." in stdout
+    assert not [*site.home.iterdir(), *site.project.iterdir()]
+
+
+def test_the_scheduler_reports_outcomes_and_waits_on_a_refusal(project):
+    project.install_failing("claude", QUOTA)
+    project.report("codex/gpt-5.2", "Rate limit reached. Try again in 2s.")
+    tasks = [{"id": f"T-{number}", "role": "developer", "prompt": "hello"} for number in range(6)]
+    (project.project / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    project.write_policy(EXAMPLE_POLICY + "turnout: {state: {lease_seconds: 1}}\n")
+    project.run("compile")
+    stdout = project.run(EXAMPLES / "scheduler.py", "tasks.jsonl", program=[sys.executable]).stdout
+    assert sorted(stdout.splitlines()) == [f"{task['id']}: ok on codex/gpt-5.2" for task in tasks]
+    project.run("audit", "verify")
+
+
+def test_the_shell_loop_fails_over_until_nothing_is_left(project):
+    project.install_failing("claude", QUOTA)
+    assert project.run(EXAMPLES / "loop.sh", "developer", "hello", program=["bash"]).stdout == "done\n"
+    project.install_failing("codex", "ERROR: Quota exceeded.")
+    project.run(EXAMPLES / "loop.sh", "developer", "hello", program=["bash"], code=75)
+    assert project.launches() == ["claude", "codex", "codex"]
