@@ -71,7 +71,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_public_api_is_what_the_manual_describes():
     manual = (REPOSITORY / "docs/python.md").read_text()
-    methods = [name for each in (turnout.Router, turnout.AsyncRouter) for name in vars(each) if not name.startswith("_")]
+    methods = [
+        name for each in (turnout.Router, turnout.AsyncRouter) for name in vars(each) if not name.startswith("_")
+    ]
     assert [name for name in [*turnout.__all__, *methods] if not re.search(rf"\b{name}\b", manual)] == []
     assert all(getattr(turnout, name).__name__ == name for name in turnout.__all__)
 

@@ -28,5 +28,12 @@ def test_it_compiles_routes_and_drills(site, tmp_path, source):
     build_tool(sys.executable, "-m", "venv", tmp_path / "venv")
     build_tool(tmp_path / "venv/bin/pip", "install", "--quiet", requirement)
     site.install("claude", "codex")
-    for command in ("init", "compile", "route developer", "run developer hello", "doctor --format html", "audit verify"):
+    for command in (
+        "init",
+        "compile",
+        "route developer",
+        "run developer hello",
+        "doctor --format html",
+        "audit verify",
+    ):
         assert site.run(*command.split(), program=[tmp_path / "venv/bin/turnout"]).stdout
