@@ -119,6 +119,12 @@ def test_exit_0_is_no_proof_of_success(cli, stdout, stderr, kind):
     assert classify(cli, 0, stdout, stderr).kind == kind
 
 
+def test_qwen_code_names_the_cause_of_its_late_retries_on_stderr():
+    stdout = stream({"type": "system", "subtype": "retry", "data": {"preserveText": False}})
+    stderr = "Retrying in 60s (attempt 1/10): [API Error: 503 The engine is overloaded.]\nOperation cancelled.\n"
+    assert classify("qwen", None, stdout, stderr).kind == "overloaded"
+
+
 def test_a_rejected_limit_event_gives_the_class_and_the_reset():
     limit = {"status": "rejected", "resetsAt": NOW + 5000, "rateLimitType": "seven_day_opus"}
     failure = {"type": "result", "is_error": True, "api_error_status": 429, "result": "API Error: Rate limit reached"}

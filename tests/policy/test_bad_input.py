@@ -36,6 +36,7 @@ def problems(text):
         (CHAIN + "  probe_ttl_minutes: 0\n", 6, "at least 1"),
         (CHAIN + "  probes_enabled: 'false'\n", 6, "no quotes"),
         (CHAIN.replace("    dev", "\tdev"), 3, "has a tab"),
+        (f"```yaml\n{CHAIN}```\n", 1, "Markdown fence"),
         (CHAIN + "---\nother: 1\n", 7, "second YAML document"),
         (CHAIN.encode() + b"# caf\xe9\n", 6, "UTF-8"),
         (CHAIN + "".join(f"        - {{adapter: a, model: m{n}}}\n" for n in range(12)), 4, "limit of 12"),

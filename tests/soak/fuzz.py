@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["turnout"]):
 
 from support.site import DATA, EXAMPLE_POLICY, REPOSITORY
 
-SECONDS_EACH = 60
+SECONDS_EACH = 90
 NOW = 1_798_000_000
 CLIS = ["claude", "codex", "gemini", "qwen", "opencode", "other"]
 RUNS = [json.loads(line) for line in (DATA / "agent-runs.jsonl").read_text().splitlines()]

@@ -60,7 +60,8 @@ def _claude(event: Event) -> News | None:
         case "system", "api_retry":
             return _claude_retry(event)
         case "system", "retry":
-            return News(retrying=Complaint("the stream was cut", fallback="unreachable"))
+            was_cut = _get(event, "data", "preserveText")  # any other cause is on stderr
+            return News(retrying=Complaint("the stream was cut", fallback="unreachable") if was_cut else None)
         case "system", _:
             return News(model=_text(event, "fallback_model") or _text(event, "model"))
         case "stream_event", _:

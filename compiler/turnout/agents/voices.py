@@ -45,6 +45,7 @@ _WHOLE_MESSAGES = re.compile(
 _RETRY_NOTICES = {
     "gemini": re.compile(r"Attempt \d+ failed"),
     "opencode": re.compile(r'timestamp=\S+ level=ERROR (?!.* small=true ).*? error(?:\.error)?="(?P<cause>.*)'),
+    "qwen": re.compile(r"Retrying in \S+ \(attempt \S+\): (?P<cause>.*)"),
     "text": re.compile(r"(?i:(\S+: )?(api )?error\b.*\b(retrying|reconnecting)\b)"),
 }
 _SPEAKER = re.compile(r"(\[?[\w .-]{1,30}[:\]] ){0,2}")

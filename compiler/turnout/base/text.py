@@ -20,10 +20,11 @@ def quoted(text: str) -> str:
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The choice that `word` is most likely a typo of."""
-    from difflib import get_close_matches  # only errors pay for it
+    from difflib import get_close_matches  # only errors pay for these
+    from unicodedata import normalize
 
     by_folded = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word[:200].strip().lower(), by_folded, n=1, cutoff=cutoff)
+    matches = get_close_matches(normalize("NFKC", word[:200]).strip().lower(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 

@@ -115,13 +115,15 @@ def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes, file: str) -> Prob
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"
-    text = b"".join(data.splitlines()[index : index + 1])
+    text = b"".join(data.splitlines()[max(index - 1, 0) : index + 1])  # the parser may notice a line late
     if "nesting" in message:  # libyaml looks ahead, and may meet its own limit before ours
         fix = "Flatten this value."
+    elif b"```" in text:
+        fix = "Remove the Markdown fence (```) that was pasted with it."
     elif b"\t" in text:
-        fix = "This line has a tab: indent with spaces."
+        fix = "This line or the one above has a tab: indent with spaces."
     elif "\N{NO-BREAK SPACE}".encode() in text:
-        fix = "This line has a no-break space: replace it with an ordinary one."
+        fix = "This line or the one above has a no-break space: replace it with an ordinary one."
     elif b"${" in text or b"{model}" in text:
         fix = "Put quotes around a value that has braces in it."
     else:
