@@ -58,6 +58,11 @@ def test_runs_of_the_real_clis_however_they_are_chunked_or_saved(run):
         ("opencode", "Error: Model not found: acme/old", "model_unavailable", "model"),
         ("aider", "litellm.RateLimitError: slow down", "rate_limited", "model"),
         ("aider", "AssertionError: expected 200, got 429", "task_failed", None),
+        ("codex", "stream disconnected before completion: reason: content_filter", "task_failed", None),
+        ("gemini", "[API Error: 400 Invalid argument: a call must follow a user turn]", "task_failed", None),
+        ("claude", "API Error: 400 the tool name mcp_rate limit is invalid", "task_failed", None),
+        ("claude", "API Error: 403 You don't have access to the model.", "model_unavailable", "model"),
+        ("codex", "Error: Missing optional dependency @openai/codex-linux-x64", "launch_failed", "adapter"),
         ("qwen", "Something nobody has seen before", "task_failed", None),
     ],
 )
@@ -79,6 +84,10 @@ def test_families_of_messages(cli, message, kind, scope):
             "ERROR: Quota exceeded.\n",
             f"{CODEX_BANNER}Quote it\ncodex\nERROR: Quota exceeded.\ntokens used\n9\n",
         ),
+        ("claude", "Your rate limiter is still broken in three places.", ""),
+        ("claude", "", 'MCP server "github" failed: 401 Unauthorized\n'),
+        ("codex", "", f"{CODEX_BANNER}Install it\nexec\npip install x\nERROR: HTTP error 403 while getting x\n"),
+        ("aider", "", "FAILED test_api.py::test_rate_limit - assert 200 == 429\n"),
         ("gemini", "", "Error executing tool web_fetch: 429 Too Many Requests\n"),
         ("gemini", "", "Attempt 1 failed with status 503. Retrying\nError: out of memory\n"),
         ("opencode", "", "> build · m\n$ curl x\nError: 401 Unauthorized\n$ make\n"),
@@ -111,6 +120,8 @@ def test_a_successful_agent_may_quote_a_limit_word_for_word():
             "",
             "auth",
         ),
+        ("claude", "You've hit your Opus limit\n", "", "quota_exhausted"),
+        ("codex", "nvm: using 22\n" + stream({"type": "thread.started"}, {"type": "turn.failed"}), "", "task_failed"),
         ("opencode", "", "Error: AI_APICallError: No auth credentials found\n", "auth"),
         ("codex", stream({"type": "thread.started"}, {"type": "turn.started"}), "", "task_failed"),
     ],
@@ -161,3 +172,11 @@ def test_the_command_needs_no_policy(site):
         "2026-07-01T12:00:00Z",
     )
     assert 'Did you mean "claude"' in site.run("classify", "claud", "--exit-code", 1, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"type": "error", "message": "rate limit"}', '{"error": {"code": 429}}', '{"type": "user"}']
+)
+@pytest.mark.parametrize("cli", ["claude", "codex", "gemini"])
+def test_a_plain_answer_may_be_json(cli, answer):
+    assert classify(cli, 0, answer).kind == "ok"

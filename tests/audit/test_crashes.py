@@ -85,6 +85,8 @@ def test_the_chain_goes_on_from_an_archive(ready):
     day.unlink()
     dispatch(ready, 1, clock=Clock(MIDNIGHT + DAY))
     assert ready.json("audit", "verify")["receipts"] == 3
+    (ready.audit / f"archive/{day.name}.gz").write_bytes(b"junk")
+    assert dispatch(ready, 1, clock=Clock(MIDNIGHT + DAY))[0].receipt
 
 
 def test_a_full_disk_refuses_cleanly_and_recovers_by_itself(ready):

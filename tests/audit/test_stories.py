@@ -88,3 +88,31 @@ def test_explain_refuses_to_guess(site):
     assert "ambiguous" in site.run("explain", "a", code=2).stderr
     assert "not a decision hash" in site.run("explain", "xyz", code=2).stderr
     assert site.json("explain", "0" * 20, code=1)["ok"] is False
+
+
+def test_a_success_on_another_host_ends_an_outage_unless_its_job_is_older(ready, monkeypatch):
+    clock, routes = Clock(START), {}
+
+    def job(host):
+        monkeypatch.setenv("TURNOUT_AUDIT_DIR", str(ready.root / host))
+        clock.now += 600
+        router = ready.router(clock=clock)
+        routes[host] = router.route("developer")
+        return lambda kind: router.report(routes[host], Verdict(kind))
+
+    slow = job("a")
+    job("b")("overloaded")
+    clock.now += 1
+    slow("ok")
+    job("c")("ok")
+    (outage,) = ready.json("audit", "outages", *(ready.root / host for host in "abc"))["outages"]
+    assert (outage["down_at"], outage["back_at"]) == ("2027-01-01T10:20:00Z", "2027-01-01T10:30:01Z")
+
+
+def test_a_release_ends_an_outage_and_a_missing_key_is_said(ready):
+    ready.run("hold", "claude", "--for", "1h", "--reason", "incident")
+    dispatch(ready, 1)
+    ready.run("release", "claude")
+    assert ready.json("audit", "outages")["outages"][0]["back_at"]
+    ready.key.unlink()
+    assert "HMACs unchecked" in ready.run("audit", "outages").stdout

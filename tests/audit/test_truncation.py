@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import pytest
@@ -51,3 +52,34 @@ def test_a_fresh_checkout_starts_a_new_chain_with_no_alarm(ready):
     shutil.rmtree(ready.project / ".sdd")
     router.route("developer")
     assert ready.json("audit", "verify")["records"] == 1
+
+
+def test_archiving_a_cut_day_does_not_hide_the_cut(site, cut):
+    day = site.segment()
+    (site.audit / "archive").mkdir()
+    (site.audit / f"archive/{day.name}.gz").write_bytes(gzip.compress(day.read_bytes()))
+    day.unlink()
+    assert "torn or cut" in site.run("audit", "head").stderr
+    dispatch(site, 1)
+    assert kinds(site) == ["truncation"]
+
+
+def test_nor_does_spoiling_the_anchor(site, cut):
+    (anchor,) = site.state.glob("anchors/*/*")
+    anchor.write_text("junk")
+    dispatch(site, 1)
+    assert "anchor damaged" in site.run("audit", "verify", code=1).stdout
+
+
+def test_edited_last_records_do_not_pass_for_a_crash(ready):
+    dispatch(ready, 3)
+    ready.segment().write_text(ready.segment().read_text().replace("T-1", "X-1").replace("T-2", "X-2") + "{torn")
+    assert "needs --reason" in ready.run("audit", "ack", code=2).stderr
+    assert kinds(ready) == ["tear", "truncation"]
+
+
+def test_a_signed_off_edit_passes_with_the_key_and_without(ready):
+    dispatch(ready, 2)
+    ready.segment().write_text(ready.segment().read_text().replace("T-1", "X-1"))
+    ready.run("audit", "ack", "--reason", "a careless search and replace")
+    assert kinds(ready, "--no-key", code=0) == []

@@ -4,7 +4,7 @@ import fcntl
 import pytest
 
 from support.site import QUOTA, is_alive, policy, until
-from turnout import AsyncRouter, DamagedTable, Router
+from turnout import AsyncRouter, DamagedTable, Router, TableError
 
 
 def test_a_watching_router_takes_a_new_table_and_survives_a_bad_one(ready, caplog):
@@ -18,6 +18,14 @@ def test_a_watching_router_takes_a_new_table_and_survives_a_bad_one(ready, caplo
     with pytest.raises(DamagedTable):
         router.reload()
     assert router.route("developer").adapter == "codex"
+
+
+def test_a_policy_that_is_empty_for_a_moment_is_not_adopted(ready):
+    router = ready.router()
+    ready.write_policy("")
+    with pytest.raises(TableError):
+        router.reload()
+    assert router.route("developer").adapter == "claude"
 
 
 def test_the_loop_runs_on_while_a_dispatch_waits_for_the_log(ready):

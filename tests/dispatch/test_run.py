@@ -88,6 +88,40 @@ def test_a_blip_does_not_throw_away_the_work(ready):
     assert classes(ready.json("run", "developer", "hello")) == ["ok"]
 
 
+def test_an_agent_that_has_recovered_and_is_streaming_is_left_alone(ready):
+    streaming = {"type": "stream_event", "event": {"type": "message_start"}}
+    ready.install(
+        "claude", script=events(INIT, retry(401, "authentication_failed"), streaming) + "sleep 3\n" + events(DONE)
+    )
+    assert classes(ready.json("run", "developer", "hello")) == ["ok"]
+
+
+def test_a_wrappers_banner_is_not_the_model_speaking(ready):
+    ready.write_policy(policy(run={"first_output_seconds": 1}))
+    ready.install("claude", script="echo Update available; sleep 0.2\n" + events(INIT) + "sleep 600")
+    assert classes(ready.json("run", "developer", "hello")) == ["timeout", "ok"]
+
+
+def test_a_stalled_reader_of_the_raw_stream_does_not_outlast_the_deadline(ready):
+    ready.install("claude", script="yes chatter")
+    with ready.start("run", "developer", "hello", "--raw", "--timeout", "1s") as running:
+        assert running.wait(timeout=60) == 124
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+def test_a_failed_agent_leaves_no_daemon_at_work_in_the_tree(ready):
+    ready.install_failing("claude", QUOTA, before="(setsid sleep 600 & echo $! >pid); sleep 0.3")
+    ready.run("run", "developer", "hello")
+    until(lambda: not is_alive(int((ready.project / "pid").read_text())))
+
+
+def test_another_branch_is_a_changed_work_tree(ready):
+    for command in (["init"], ["commit", "--allow-empty", "-m", "first"]):
+        ready.git(*command)
+    ready.install_failing("claude", QUOTA, before="git checkout -qb other")
+    assert ready.json("run", "developer", "hello", "--on-dirty", "stop", code=76)["changed_files"] == [".git/HEAD"]
+
+
 def test_the_whole_runs_deadline_benches_nobody(ready):
     ready.install("claude", script="sleep 600")
     ready.run("run", "developer", "hello", "--timeout", "0.5s", code=124)
@@ -129,9 +163,10 @@ def test_wait_sleeps_until_the_earliest_return(ready):
 @pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_reaches_the_agent_and_leaves_no_orphan(ready, number):
-    stray = "sleep" if number == signal.SIGKILL else "setsid sleep"
     traps = "trap 'echo SIGINT >got; exit' INT; trap 'echo SIGTERM >got; exit' TERM"
-    ready.install("claude", script=f'{traps}\nsleep 600 & a=$!; {stray} 600 & sleep 0.3; echo "$$ $a $!" >pids; wait')
+    ready.install(
+        "claude", script=f'{traps}\nsleep 600 & a=$!; setsid sleep 600 & sleep 0.3; echo "$$ $a $!" >pids; wait'
+    )
     running = ready.start("run", "developer", "hello")
     pids = until(lambda: (file := ready.project / "pids").exists() and file.read_text().split())
     running.send_signal(number)
@@ -170,6 +205,7 @@ def test_neither_a_key_nor_the_prompt_is_stored(ready):
     assert b"confidential" not in ready.stored_bytes()
     ready.run("release", "team")
     assert "TEAM, which is not set" in ready.run("run", "developer", "hello").stderr
+    assert ready.json("route", "developer")["adapter"] == "team"
 
 
 def test_a_declared_adapter_has_its_own_rules(ready):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,7 +81,11 @@ def test_sixteen_hosts(fleet, redis_server):
     assert redis_server.client.ttl(key) > 0
     assert all(redis_server.PASSWORD.encode() not in host.stored_bytes() for host in hosts)
     story = hosts[0].json("audit", "outages", "--no-key", *(host.audit for host in hosts))["outages"]
-    assert [[each["cause"] for each in outage["causes"]] for outage in story] == [["auth", "hold"], ["quota_exhausted"]]
+    assert [[each["cause"] for each in outage["causes"]] for outage in story] == [
+        ["auth"],
+        ["hold"],
+        ["quota_exhausted"],
+    ]
 
 
 def test_killing_pausing_and_restarting_the_server_loses_nothing(fleet, redis_server, tmp_path):
@@ -168,3 +173,43 @@ def test_tls(ready, start_redis, tmp_path):
     ready.report("claude/opus", QUOTA, env={"TURNOUT_STATE_URL": f"{url}?ssl_ca_certs={cert}"})
     assert ready.json("status", env={"TURNOUT_STATE_URL": f"{url}?ssl_ca_certs={cert}"})["shared_state"] == "connected"
     assert json.loads(server.client.get("turnout:default:health"))["entries"][0]["cause"] == "quota_exhausted"
+
+
+def test_a_server_that_refuses_writes_still_has_its_holds_obeyed(fleet, redis_server):
+    one, other = fleet(2, timeout_seconds=10)
+    other.run("hold", "claude", "--for", "1h", "--reason", "incident")
+    redis_server.client.config_set("maxmemory", 1)
+    one.report("gemini/pro", QUOTA)
+    assert one.json("route", "developer")["adapter"] == "codex"
+
+
+def test_a_release_of_a_hold_that_this_host_never_saw_spreads_later(fleet, redis_server):
+    one, other = fleet(2)
+    other.run("hold", "claude", "--for", "30d", "--reason", "incident")
+    redis_server.pause()
+    one.run("release", "claude")
+    redis_server.resume()
+    one.run("status")
+    assert other.json("route", "developer")["adapter"] == "claude"
+
+
+def test_a_burst_of_threads_is_no_outage(ready, redis_server, monkeypatch):
+    ready.write_policy(policy(state={"timeout_seconds": 30}, audit={"sync": False}))
+    monkeypatch.setenv("TURNOUT_STATE_URL", redis_server.url)
+    router = ready.router()
+    redis_server.pause()
+    with ThreadPoolExecutor(150) as pool:
+        for _ in range(150):
+            pool.submit(router.route, "developer")
+        time.sleep(0.5)
+        redis_server.resume()
+    assert [each["shared_state"] for each in ready.receipts()] == ["connected"] * 150
+
+
+def test_a_newer_hosts_state_is_left_alone_and_stops_nobody(fleet, redis_server):
+    (host,) = fleet(1)
+    newer = b'{"format": "turnout-health", "format_version": 2}'
+    redis_server.client.set("turnout:ci:health", newer)
+    host.run("hold", "claude", "--for", "1h", "--reason", "incident")
+    assert "newer Turnout" in host.run("status").stdout
+    assert redis_server.client.get("turnout:ci:health") == newer

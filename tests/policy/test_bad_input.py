@@ -37,6 +37,7 @@ def problems(text):
         (CHAIN + "  probes_enabled: 'false'\n", 6, "no quotes"),
         (CHAIN.replace("    dev", "\tdev"), 3, "has a tab"),
         (f"```yaml\n{CHAIN}```\n", 1, "Markdown fence"),
+        (CHAIN.replace("model: m", "model: opus[1m]"), 5, "Put quotes around"),
         (CHAIN + "---\nother: 1\n", 7, "second YAML document"),
         (CHAIN.encode() + b"# caf\xe9\n", 6, "UTF-8"),
         (CHAIN + "".join(f"        - {{adapter: a, model: m{n}}}\n" for n in range(12)), 4, "limit of 12"),

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 
@@ -7,6 +9,8 @@ def test_from_nothing_to_a_green_drill_and_a_first_run(site):
     site.run("validate", "--strict")
     assert {row["adapter"] for row in site.json("doctor", "--failover-drill")["elements"]} == {"codex", "qwen"}
     assert site.run("run", "developer", "Say hello").stdout == "done\n"
+    shutil.rmtree(site.table.parent)
+    site.run("compile")
     schema = site.config.read_text().splitlines()[0].removeprefix("# yaml-language-server: $schema=")
     assert "conformance_floor" in (site.project / schema).read_text()
 
@@ -27,6 +31,6 @@ def test_it_leaves_alone_a_policy_or_a_file_that_it_cannot_extend(site, existing
 
 
 def test_it_leaves_other_roles_to_role_model_policy(site):
-    site.write_policy("role_model_policy: {qa: {cli: aider, model: m}}\n")
-    site.run("init")
+    site.write_policy("role_model_policy: {qa: {cli: aider, model: m}, developer: {cli: aider}}\n")
+    assert "takes over the role developer" in site.run("init").stderr
     assert site.json("route", "qa")["adapter"] == "aider"

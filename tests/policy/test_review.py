@@ -111,3 +111,21 @@ def test_single_points_of_failure(site):
         {"down": "claude", "roles": ["dev"]},
         {"down": "opencode", "roles": ["qa"]},
     ]
+
+
+def test_two_accounts_of_one_vendor_are_a_single_point_of_failure(site):
+    site.write_policy(policy({"dev": ["claude/opus", "team/opus"]}, adapters={"team": {"extends": "claude"}}))
+    assert "failure: every claude account, for dev" in site.run("whatif", code=1).stdout
+
+
+def test_diff_follows_a_policy_that_has_moved_or_is_a_link(committed):
+    moved = committed.project / ".bernstein/bernstein.yaml"
+    moved.parent.mkdir()
+    committed.config.rename(moved)
+    assert committed.json("diff", "HEAD", "--config", moved)["changes"] == []
+    moved.rename(committed.project / "real.yaml")
+    assert "has no policy at real.yaml" in committed.run("diff", "HEAD", "--config", "real.yaml").stderr
+    committed.config.symlink_to("real.yaml")
+    committed.git("add", ".")
+    committed.git("commit", "-m", "link")
+    assert committed.json("diff", "HEAD")["changes"] == []

@@ -29,17 +29,20 @@ class Deadlines:
 
     def __init__(self, transcript: Transcript, limits: Limits, dialect: str, started: float) -> None:
         self._transcript, self._limits, self._dialect = transcript, limits, dialect
-        self._started = self.last_output = started
-        self._troubled_since: float | None = None
+        self._started = self._last_look = self.last_output = started
+        self._was_troubled, self._troubled_seconds = False, 0.0
 
     def overdue(self, moment: float) -> Verdict | None:
         """The verdict with which to end the agent now, if any."""
         transcript = self._transcript
         trouble = transcript.failure or transcript.warning
+        # Patience rests while the model streams, but only something completed renews it: streams get cut too.
+        self._troubled_seconds += (moment - self._last_look) * self._was_troubled
+        self._last_look, self._was_troubled = moment, bool(trouble and trouble.fails_over)
         if trouble and trouble.fails_over:
-            self._troubled_since = moment if self._troubled_since is None else self._troubled_since
-            return trouble if moment - self._troubled_since >= self._patience(trouble) else None
-        self._troubled_since = None
+            return trouble if self._troubled_seconds >= self._patience(trouble) else None
+        if not transcript.warnings_in_a_row:
+            self._troubled_seconds = 0
         quiet = moment - self.last_output
         if transcript.succeeded or trouble:
             return (trouble or Verdict(OK)) if quiet >= _LINGER_SECONDS else None

@@ -22,6 +22,7 @@ _CLAUDE_ERRORS = {
 
 @dataclass(frozen=True)
 class News:
+    opens: bool = False  # the CLI's first event, which no plain answer looks like
     model: str = ""
     streaming: bool = False  # the model has begun to answer, though the stream may still be cut
     progress: bool = False  # the model has completed something, so the provider works
@@ -62,8 +63,8 @@ def _claude(event: Event) -> News | None:
         case "system", "retry":
             was_cut = _get(event, "data", "preserveText")  # any other cause is on stderr
             return News(retrying=Complaint("the stream was cut", fallback="unreachable") if was_cut else None)
-        case "system", _:
-            return News(model=_text(event, "fallback_model") or _text(event, "model"))
+        case "system", subtype:
+            return News(opens=subtype == "init", model=_text(event, "fallback_model") or _text(event, "model"))
         case "stream_event", _:
             return News(streaming=_text(event, "event", "type").startswith(("message_", "content_block_")))
         case "rate_limit_event", _:
@@ -134,7 +135,7 @@ def _claude_complaint(event: Event, text: str, fallback: str) -> Complaint:
 def _codex(event: Event) -> News | None:
     match event.get("type"):
         case "thread.started" | "turn.started":
-            return News()
+            return News(opens=True)
         case "turn.completed":
             return News(succeeded=True)
         case "turn.failed":
@@ -154,7 +155,7 @@ def _codex(event: Event) -> News | None:
 def _gemini(event: Event) -> News | None:
     match event.get("type"):
         case "init":
-            return News(model=_text(event, "model"))
+            return News(opens=True, model=_text(event, "model"))
         case "message" if event.get("role") == "assistant":
             return News(progress=True, answer=_text(event, "content"), answer_continues=True)
         case "tool_use":
@@ -163,7 +164,7 @@ def _gemini(event: Event) -> News | None:
             return News()
         case "error":
             return News(retrying=Complaint(_text(event, "message")) if event.get("severity") == "error" else None)
-        case "result" | None if isinstance(event.get("error"), dict):
+        case "result" | None if _get(event, "error", "type") or (event.get("type") and event.get("error")):
             cancelled = _text(event, "error", "type") == "FatalCancellationError"  # its cause is on stderr
             failure = Complaint(_text(event, "error", "message"), _whole(event, "error", "code"))
             return News(failure=None if cancelled else failure)
@@ -176,8 +177,8 @@ def _gemini(event: Event) -> News | None:
 
 def _opencode(event: Event) -> News | None:
     match event.get("type"):
-        case "step_start" | "reasoning":
-            return News(streaming=True)
+        case "step_start" | "reasoning" as kind:
+            return News(opens=kind == "step_start", streaming=True)
         case "text":
             return News(streaming=True, answer=_text(event, "part", "text"))
         case "tool_use":

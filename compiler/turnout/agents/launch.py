@@ -50,6 +50,7 @@ class Ending(NamedTuple):
     answer: str = ""
     model: str = ""
     provider_answered: bool = False
+    misconfigured: bool = False  # by this job's own policy or environment, which says nothing about other jobs
     cut_short: str | None = None  # DEADLINE or INTERRUPTED, neither of which is the provider's fault
 
 
@@ -64,13 +65,14 @@ def launch(
     """`deadline` is on the monotonic clock."""
     try:
         if adapter.args is None:
-            raise ConfigError(how_to_declare(adapter))
+            raise ConfigError(_how_to_declare(adapter))
         environ = {**adapter.environment(os.environ), "PWD": str(job.folder)}
         argv = [places.program_path(adapter.binary, job.project), *adapter.arguments(model)]
         child = Child(argv, environ, job.folder, prompt.encode(errors="surrogateescape"))
     except (ConfigError, OSError, ValueError) as error:
         reason = f"{adapter.binary}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        return Ending(Verdict("launch_failed", message=reason, observed_at=job.clock()))
+        verdict = Verdict("launch_failed", message=reason, observed_at=job.clock())
+        return Ending(verdict, misconfigured=not isinstance(error, OSError))
     transcript = Transcript(adapter, prompt)
     with child:
         ending = _Watch(job, child, transcript, adapter.output).until_over(deadline, on_tick)
@@ -85,7 +87,7 @@ def launch(
     )
 
 
-def how_to_declare(adapter: Adapter) -> str:
+def _how_to_declare(adapter: Adapter) -> str:
     return f"Turnout does not know how to launch {adapter.binary}: give turnout.adapters.{adapter.name} its `args`."
 
 
@@ -111,7 +113,9 @@ class _Watch:
                 return Ending(verdict)
         for stream, chunk in child.drain():
             self._take(stream, chunk)
-        return Ending(self._transcript.verdict(child.exit_code, job.clock()), child.exit_code)
+        verdict = self._transcript.verdict(child.exit_code, job.clock())
+        child.end(spare_daemons=not verdict.fails_over)  # a server that it was asked to start may stay
+        return Ending(verdict, child.exit_code)
 
     def _take(self, stream: str, chunk: bytes) -> None:
         job, transcript = self._job, self._transcript

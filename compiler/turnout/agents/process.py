@@ -5,7 +5,6 @@ import selectors
 import signal
 import subprocess
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +20,8 @@ class Child:
     """Runs in a session of its own. Use it in a `with`, whose end is the end of all its processes."""
 
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path, stdin: bytes) -> None:
-        pipe = subprocess.PIPE
+        pipe, self._mark = subprocess.PIPE, os.urandom(8).hex()
+        environ = {**environ, guard.MARK: self._mark}
         self._process = subprocess.Popen(
             argv, env=environ, cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
@@ -38,7 +38,7 @@ class Child:
         with suppress(OSError):  # the agent can do its work without
             null = subprocess.DEVNULL
             self._guard = subprocess.Popen(
-                guard.command(str(self._process.pid)),
+                guard.command(str(self._process.pid), self._mark),
                 stdin=subprocess.PIPE,
                 stdout=null,
                 stderr=null,
@@ -78,27 +78,20 @@ class Child:
         for _ in range(_MOST_CHUNKS_AFTER_EXIT):
             yield from self.read(0)
 
-    def end(self, first_signal: int = signal.SIGTERM, grace: float = 2.0) -> None:
+    def end(self, first_signal: int = signal.SIGTERM, grace: float = 2.0, *, spare_daemons: bool = False) -> None:
+        """Agents start their tools in sessions of their own, so the group is not all there is to end."""
         if self._ended:
             return
-        # Agents start their tools in sessions of their own, out of the group's reach.
-        strays = _descendants(self._process.pid) if self.exit_code is None else []
+        leader = self._process.pid
+        strays = [] if spare_daemons else guard.strays(leader if self.exit_code is None else None, self._mark)
         deadline = time.monotonic() + grace
-        self._signal(first_signal, strays)
+        guard.signal_all(leader, strays, first_signal)
         while self.exit_code is None and time.monotonic() < deadline:
             for _ in self.read(0.02):
                 pass  # a full pipe would keep it from exiting
-        self._signal(signal.SIGKILL, strays)
+        guard.signal_all(leader, strays, signal.SIGKILL)
         self._process.wait()
         self._ended = True
-
-    def _signal(self, number: int, strays: list[int]) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
-        for pid in strays:
-            with suppress(ProcessLookupError, PermissionError):
-                if os.getpgid(pid) != self._process.pid:
-                    os.kill(pid, number)
 
     def _send(self, descriptor: int) -> None:
         try:
@@ -114,15 +107,3 @@ class Child:
         stream = getattr(self._process, name)
         self._selector.unregister(stream)
         stream.close()
-
-
-def _descendants(root: int) -> list[int]:
-    """Empty where there is no /proc."""
-    children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, IndexError):
-            children[int(stat.read_bytes().rpartition(b")")[2].split()[1])].append(int(stat.parent.name))
-    found = children.pop(root, [])
-    for pid in found:
-        found += children.pop(pid, [])
-    return found

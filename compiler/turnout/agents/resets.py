@@ -6,58 +6,51 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
-from turnout.base.times import DAY, DURATION, LONGEST_DURATION, MINUTE, parse_duration
+from turnout.base.times import DAY, DURATION, HOUR, LONGEST_DURATION, MINUTE, parse_duration
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-_OFFSETS = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "JST": 9,
-    "KST": 9,
-    "EST": -5,
-    "EDT": -4,
-    "CST": -6,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-}
+_OFFSETS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10}
+_OFFSETS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AEDT": 11}
+_ZONES = {"PT": "America/Los_Angeles", "Pacific Time": "America/Los_Angeles", "ET": "America/New_York"}
+_IN_FIGURES = {"noon": "12pm", "midnight": "12am", "an hour": "1 hour", "a minute": "1 minute", "a day": "1 day"}
 
 # A time counts only after words that promise a return: "discontinued on" and "every 5h" do not.
 _CUE = re.compile(
     r"(?:\bresets?(?:_?at|_in_seconds|_?time)?|\b(?:try|available) again|\bretry(?:[-_ ]?(?:after|delay))?"
-    r"|\bregain access|\b(?:refresh|renew)(?:e?s)?|\blimit reached\|)"
-    r"[\\\"':= ]{0,6}(?:(?:in|after|at|on|about|around) ){0,2}~?",
+    r"|\bregain access|\b(?:refresh|renew)(?:e?s)?|\bwait|\buntil|\blimit reached\|)"
+    r"[\\\"':= ]{0,6}(?:(?:in|after|at|on|for|about|around|approximately) ){0,2}~?",
     re.I,
 )
 _EPOCH = re.compile(r"(1\d{9}|2\d{9})(\d{3})?\b")
 _WAIT = re.compile(DURATION, re.I)
 _BARE_SECONDS = re.compile(r"(?<=after|conds)[\\\"':= ]{1,6}(\d{1,7})\b(?![:-]| ?[ap]\.?m)", re.I)
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
-_CALENDAR = re.compile(
-    rf"(?:(?P<relative>today|tomorrow)|(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]{{0,6}})?,? ?"
+_DATE = (
+    rf"(?:(?P<relative>today|tomorrow)|(?P<weekday>{'|'.join(_WEEKDAYS)})(?:day|sday|nesday|rsday|urday|s|rs)?\b)?,? ?"
     rf"(?:(?P<iso>\d{{4}}-\d\d-\d\d)T?"
     rf"|(?:(?P<month>{_MONTH}) (?P<day>\d\d?)|(?P<day_first>\d\d?)(?:st|nd|rd|th)? (?P<month_last>{_MONTH}))"
-    r"(?:st|nd|rd|th)?(?:,? (?P<year>\d{4}))?)?,? ?(?:at )?"
+    r"(?:st|nd|rd|th)?(?:,? (?P<year>\d{4}))?)?"
+)
+_TIME = (
     r"(?:(?P<hour>\d\d?)(?=:\d\d| ?[ap]\.?m\b)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d{1,9})?)?)?"
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?)?"
-    rf"(?: ?\((?P<zone>[\w/+:-]{{1,40}})\)"
-    rf"| ?(?P<offset>(?:UTC|GMT)?[+-]\d\d?:?(?:\d\d)?|(?:{'|'.join(_OFFSETS)})\b))?",
-    re.I,
 )
+_ZONE = (
+    r"(?: ?\((?P<zone>[\w/+: -]{1,40})\)"
+    r"| ?(?P<offset>(?:UTC|GMT)?[+-]\d\d?:?(?:\d\d)?|(?:UTC|(?-i:Z|[A-Z]{1,3}T|[A-Z][a-z]+(?:/\w+| Time)))\b))?"
+)
+_CALENDARS = [
+    re.compile(rf"{_DATE},? ?(?:at )?{_TIME}{_ZONE}", re.I),
+    re.compile(rf"{_TIME},? ?(?:on )?{_DATE}{_ZONE}", re.I),
+]
+_STOPWATCH = re.compile(r"(?<=in )(\d\d?):(\d\d)(?::(\d\d))?( ?min)?", re.I)
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", re.I)
 
 
 def reset_time(message: str, now: float) -> float | None:
     """A time with no zone is this machine's, as the CLI that printed it ran here."""
-    text = " ".join(message.split())
+    text = re.sub(rf"\b({'|'.join(_IN_FIGURES)})\b", lambda word: _IN_FIGURES[word[0]], " ".join(message.split()))
     for cue in _CUE.finditer(text):
         with suppress(ValueError, OverflowError, OSError):
             moment = _moment(text, cue, now)
@@ -71,8 +64,11 @@ def _moment(text: str, cue: re.Match[str], now: float) -> float | None:
         return float(epoch[1])
     if (wait := _WAIT.match(text, cue.end())) and (seconds := parse_duration(wait[0])) is not None:
         return now + seconds
-    written = _CALENDAR.match(text, cue.end())
-    if written and any(written[name] for name in ("iso", "month", "month_last", "hour", "relative")):
+    if watch := _STOPWATCH.match(text, cue.end()):
+        seconds = int(watch[1]) * HOUR + int(watch[2]) * MINUTE + int(watch[3] or 0)
+        return now + (seconds / 60 if watch[4] else seconds)
+    written = max(filter(None, (each.match(text, cue.end()) for each in _CALENDARS)), key=lambda each: each.end())
+    if any(written[name] for name in ("iso", "month", "month_last", "hour", "relative", "weekday")):
         return _on_the_calendar(written, now)
     bare = _BARE_SECONDS.search(text, cue.start(), cue.end() + 16)
     return now + int(bare[1]) if bare else None
@@ -116,6 +112,6 @@ def _zone(name: str | None) -> tzinfo | None:
         distance = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-distance if offset[1] == "-" else distance)
     try:
-        return ZoneInfo(name)
+        return ZoneInfo(_ZONES.get(name, name))
     except KeyError:
         raise ValueError(name) from None

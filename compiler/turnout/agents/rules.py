@@ -13,13 +13,14 @@ from turnout.agents.resets import reset_time
 LONGEST_MESSAGE = 2000
 _LONGEST_THROTTLE = 300
 
-_GAP = ".{0,120}?"
+_GAP = r"(?:(?!\. ).){0,120}?"  # within one sentence
 
 # The first match wins. Wording drifts from release to release, so each matches a family, not a sentence.
 _WORDINGS = [
     (TASK_FAILED, r"(prompt|input|conversation) (is )?too (long|large)|request too large|disk quota"),
     (TASK_FAILED, rf"context[ _](window|length)|ContextOverflow|token count{_GAP}exceeds|output token maximum"),
-    (TASK_FAILED, r"max(imum)?[_ ](number of )?(session )?turns|exceeded (usd )?budget"),
+    (TASK_FAILED, r"max(imum)?[_ ](number of )?(session )?turns|exceeded (usd )?budget|max_output_tokens"),
+    (TASK_FAILED, r"content[_ ]filter|usage polic|(was|been) flagged|item with id"),
     ("launch_failed", r"(unexpected|unknown|unrecogni[sz]ed|invalid) (argument|option|flag|subcommand)s? ?[:'\"`-]"),
     ("launch_failed", r"^error: (invalid value|option) '|^usage: |requires --verbose|cannot be used with root"),
     ("launch_failed", r"trusted directory|error loading config|invalid configuration|env: .{1,40}: no such file"),
@@ -30,6 +31,10 @@ _WORDINGS = [
     ("quota_exhausted", r"(hour|daily|weekly|monthly|session|opus|sonnet|spend(ing)?) (limit|cap) (reached|exceeded)"),
     ("quota_exhausted", r"usage[ _](limit|exceeded)|exhausted your|TerminalQuota"),
     ("quota_exhausted", r"quota (has been |is )?(exceeded|exhausted|reached)"),
+    ("quota_exhausted", r"credits (are )?(depleted|exhausted)|key limit exceeded|arrearage|no payment method"),
+    ("quota_exhausted", r"usage allocation|to use codex with your|extra usage is required|check your billing"),
+    ("quota_exhausted", r"used (up )?all (of )?your|spending cap|free tier.{0,30}exhausted"),
+    ("model_unavailable", r"access to (the |this )?model|model access denied|must be verified to use"),
     ("auth", r"(invalid|incorrect|missing|\bno|expired) (x-)?(api[ _-]?key|bearer|auth)|auth (method|type)"),
     ("auth", r"api[ _-]?key[ _](is |was |has )?(not valid|invalid|missing|expired|required|not found|reported)"),
     ("auth", r"not (logged|signed) in|run /login\b|(sign|log) ?in again|unauthenticated|unauthori[sz]ed|ProviderAuth"),
@@ -37,16 +42,22 @@ _WORDINGS = [
     ("auth", rf"(oauth|access|refresh|authentication) token{_GAP}(expired|revoked|refreshed|invalid)"),
     ("auth", r"(specify the|missing environment variable:?) `?\w+_KEY|(credentials|login) (has |have )?expired"),
     ("auth", r"(organization|account|workspace) (has|was|is) (been )?(disabled|suspended|deactivated)"),
-    ("auth", rf"oauth{_GAP}discontinued|IneligibleTier"),
-    ("model_unavailable", r"model[ _]?not[ _]?found|issue with the selected model|not have access to (the )?model"),
+    ("auth", rf"oauth{_GAP}discontinued|IneligibleTier|invalid_grant|location is not supported|session expired"),
+    ("auth", r"could not load (the default )?credentials|token (is expired|refresh failed|data is not available)"),
+    ("auth", r"has been suspended|has not been used in project|requires setting the GOOGLE_"),
+    ("model_unavailable", r"model[ _]?not[ _]?found|issue with the selected model|no endpoints found"),
+    ("model_unavailable", r"model (identifier|id|name) is invalid|is not available (with|on) (the|your) .{0,30}plan"),
     ("model_unavailable", rf"\bmodels?\b{_GAP}(does not exist|not (found|supported|available)|requires a newer)"),
     ("model_unavailable", rf"\bmodel\b{_GAP}(deprecated|retired|decommissioned|discontinued|no longer available)"),
     ("model_unavailable", r"(unknown|invalid|unsupported) model\b|not_found_error|requested entity was not found"),
-    ("model_unavailable", r"^(error: )?model: \S+$"),
-    ("rate_limited", r"rate[ _-]?limit|too many requests|resource[ _](has been )?exhausted|throttl"),
+    ("model_unavailable", r"^(error: )?model: \S+$|model is disabled"),
+    ("rate_limited", r"(?<!_)rate[ _-]?limit(?!ers?\b)|too many requests|resource[ _](has been )?exhausted|throttl"),
     ("overloaded", r"overloaded|at capacity|no capacity|high (demand|load)|internal (server )?error"),
-    ("overloaded", r"service unavailable|bad gateway|gateway time-?out|server had an error"),
+    ("overloaded", r"service (is )?(currently |temporarily )?unavailable|bad gateway|gateway time-?out"),
+    ("overloaded", r"(server had an error|error occurred) while processing"),
     ("timeout", r"(request|operation) timed out|request_timeout|headers ?timeout|idle timeout|wall-clock budget"),
+    ("timeout", r"request timeout|deadline (expired|exceeded)"),
+    ("unreachable", r"unable to verify the first certificate|self[- ]signed certificate|typo in the url or port"),
     ("unreachable", r"\bE(CONN(REFUSED|RESET|ABORTED)|NOTFOUND|AI_AGAIN|TIMEDOUT|(HOST|NET)UNREACH)\b|UND_ERR_"),
     ("unreachable", r"connection[ _](refused|reset|failed|error|closed|timed out|to the api was lost)|fetch failed"),
     ("unreachable", r"(unable to|cannot|could not) (connect|resolve host)|stream disconnected|error sending request"),
@@ -54,6 +65,7 @@ _WORDINGS = [
     ("unreachable", r'(^|: )terminated\]?$|"message": "terminated"'),
 ]
 _STATUS = re.compile(r"\b(?:status(?: ?code)?|code|http(?:/[\d.]+)?|error|rejected)[\\\"':=( ]{1,5}([45]\d\d)\b", re.I)
+_LEADING_STATUS = re.compile(r"([45]\d\d) [A-Z{]")
 _STATUSES = {
     401: "auth",
     402: "quota_exhausted",
@@ -62,9 +74,14 @@ _STATUSES = {
     408: "timeout",
     429: "rate_limited",
 }
+# A status rules out some readings of the words around it. Any status rules out launch_failed.
+_POSSIBLE_WITH = {
+    400: {TASK_FAILED, "auth", "model_unavailable", "quota_exhausted"},
+    429: {"overloaded", "quota_exhausted", "rate_limited"},
+}
 _NAMES_A_MODEL = re.compile(
     r"\b(on|for) (this|the selected) model|\bmodel: ?\S|(limit|quota) (reached |exceeded )?for (model|[a-z]+-?\d)"
-    r"|(opus|sonnet|haiku|fable)( [\d.]+)?( \w+)? (limit|quota)|(day|hour)_(opus|sonnet|haiku|fable)"
+    r"|(opus|sonnet|haiku|fable)( [\d.]+)?( \w+)? (limit|quota|usage)|(day|hour)_(opus|sonnet|haiku|fable)"
     r"|(another|different) model",
     re.I,
 )
@@ -92,7 +109,8 @@ def judge(complaint: Complaint, own_rules: Sequence[Definition], now: float) -> 
     if rule := matching_rule(own_rules, evidence):
         kind, scope = rule["class"], rule.get("scope")
     else:
-        kind = _by_wording(evidence) or by_status(complaint.status or _status_in(evidence)) or complaint.fallback
+        status = complaint.status or _status_in(evidence)
+        kind = _by_wording(evidence, status) or by_status(status) or complaint.fallback
         if kind == "quota_exhausted":
             kind, scope, retry_at = _refine_quota(evidence, retry_at, now)
     return Verdict(kind, scope, retry_at if kind in FAILURES else None, message, now)
@@ -106,8 +124,11 @@ def by_status(status: int | None) -> str | None:
     return "overloaded" if status and 500 <= status < 600 else _STATUSES.get(status or 0)
 
 
-def _by_wording(evidence: str) -> str | None:
-    return next((kind for kind, pattern in _wordings() if pattern.search(evidence)), None)
+def _by_wording(evidence: str, status: int | None) -> str | None:
+    possible = {TASK_FAILED, *FAILURES}
+    if status:
+        possible = _POSSIBLE_WITH.get(status) or possible - {"launch_failed"}
+    return next((kind for kind, pattern in _wordings() if kind in possible and pattern.search(evidence)), None)
 
 
 @cache
@@ -116,7 +137,8 @@ def _wordings() -> list[tuple[str, re.Pattern[str]]]:
 
 
 def _status_in(evidence: str) -> int | None:
-    return int(match[1]) if (match := _STATUS.search(evidence)) else None
+    match = _STATUS.search(evidence) or _LEADING_STATUS.match(evidence)
+    return int(match[1]) if match else None
 
 
 def _refine_quota(evidence: str, retry_at: float | None, now: float) -> tuple[str, str | None, float | None]:

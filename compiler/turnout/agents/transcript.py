@@ -31,13 +31,13 @@ class Transcript:
         self._stdout, self._answer = TextTail(), TextTail()
         self._stderr: deque[str] = deque(maxlen=_STDERR_LINES_KEPT)
         self._first_is_event: bool | None = None
-        self._last_is_event = self._stderr_echoes = self._answer_is_open = False
+        self._last_is_event = self._opened = self._stderr_echoes = self._answer_is_open = False
         self._limit: Verdict | None = None
         self._open_tools = 0
         self.model = ""
         self.has_spoken = self.has_progressed = self.succeeded = self.awaits_model = False
         self.warning: Verdict | None = None  # a provider failure that the CLI is still retrying
-        self.warnings_in_a_row = 0
+        self.warnings_in_a_row = 0  # since the model last completed something
         self.failure: Verdict | None = None
 
     def feed_stdout(self, chunk: bytes, now: float) -> list[News]:
@@ -52,7 +52,7 @@ class Transcript:
                 self._note_kind(match[0], is_event=True)
                 found, position = found + news, match.end()
         self._note_kind(text[position:], is_event=False)
-        if not self._first_is_event and not self._last_is_event and chunk.strip() and not chunk.startswith(b"{"):
+        if not (self._opened or self._first_is_event or self._last_is_event) and chunk.lstrip()[:1] not in b"{":
             self.has_spoken, self.warning, self.warnings_in_a_row = True, None, 0
         return found
 
@@ -96,11 +96,14 @@ class Transcript:
         if verdict.kind != TASK_FAILED or not failed:
             return verdict
         kind = self._kind_by_exit_code(exit_code) or TASK_FAILED
-        return Verdict(kind, message=verdict.message or f"it exited with {exit_code}", observed_at=now)
+        last_line = next((line for line in reversed(self._stderr) if line.strip()), "it gave no reason")
+        return Verdict(kind, message=verdict.message or last_line, observed_at=now)
 
     def _is_structured(self, *, failed: bool) -> bool:
-        """An answer in plain text may quote events, but then it does not start with one."""
-        return bool(self._first_is_event) or (self._last_is_event and (failed or self.succeeded))
+        """A wrapper may print a line before the events. A plain answer may quote some, or be JSON itself."""
+        if self._first_is_event:
+            return self._opened or failed or self.succeeded or bool(self.failure or self._limit)
+        return self._last_is_event and (self._opened or failed or self.succeeded)
 
     def _note_kind(self, text: str, *, is_event: bool) -> None:
         if text.strip():
@@ -121,8 +124,10 @@ class Transcript:
 
     def _take_progress(self, news: News) -> None:
         self.model = news.model or self.model
+        if news.opens and not self._opened:
+            self._opened, self.has_spoken = True, False  # what came before was not the model
         if news.streaming or news.progress:
-            self.has_spoken, self.succeeded, self.awaits_model = True, False, False
+            self.has_spoken, self.succeeded, self.awaits_model, self.warning = True, False, False, None
         if news.progress or news.succeeded:
             self.has_progressed = True
             self.warning, self.warnings_in_a_row, self.failure, self._limit = None, 0, None, None
@@ -204,4 +209,8 @@ class Transcript:
     def _kind_by_exit_code(self, exit_code: int | None) -> str | None:
         if self._adapter.output == "gemini" and exit_code in _GEMINI_EXIT_CODES:
             return _GEMINI_EXIT_CODES[exit_code]
-        return None if self.has_spoken else _SHELL_EXIT_CODES.get(exit_code or 0)
+        if self.has_spoken:
+            return None
+        if not (self._opened or self._stderr_echoes) and voices.shows_a_broken_install(self._stderr):
+            return "launch_failed"
+        return _SHELL_EXIT_CODES.get(exit_code or 0)

@@ -11,12 +11,14 @@ _NOISE = re.compile(
     r"\s*$|\s+at \S|\d{4}-\d\d-\d\dT\S+ +(ERROR|WARN|INFO)|timestamp=|\(node:|(?i:warn(ing)?\b)|⚠|Ripgrep "
     r"|Reading (prompt|additional input)|- To |Loaded cached|\[Routing\]|(\[ERROR\] )?Operation cancelled"
     r"|\[object Object\]|An unexpected critical error occurred: ?(\[object Object\])?$|turn interrupted"
+    r"|.{0,60}\b(MCP (server|error|issues)|[Hh]ook \[)"
 )
 _OPENS_AN_ERROR = re.compile(
     r"(✕ )?\[API Error|An unexpected critical error|Attempt \d+ failed|\{$|(?i:(fatal|error)\b)|\w*Error\b"
     r"|Traceback |API Error"
 )
-_TOOL_ERROR = re.compile(r"Error executing tool|Error when talking .{0,300}Operation cancelled")
+_TOOL_ERROR = re.compile(r"Error executing tool|AssertionError|FAILED |Error when talking .{0,300}Operation cancelled")
+_NEW_SUBJECT = re.compile(r"(?!Please retry|Suggested retry|Your quota)[A-Z]")
 _REPORT_PREFIX = re.compile(r"Error when talking to .{0,300}?\.json ")
 _CODEX_BANNER = "OpenAI Codex v"
 _CODEX_CLOSING = re.compile(r"tokens used|[\d,]+$|turn interrupted|\d{4}-\d\d-\d\dT\S+ +ERROR|\s*$")
@@ -24,23 +26,34 @@ _OPENCODE_BANNER = re.compile(r"> \S+ · ")
 
 # Claude Code prints its error in place of the answer.
 _CLAUDE_OPENINGS = re.compile(
-    r"(API )?Error\b|You['’](ve|re) |You have |Your |Claude (AI |Code |Opus )?(usage|is )|Credit balance|Invalid "
-    r"|Not logged in|Please run /login|Failed to auth|OAuth |There['’]s an issue|Request timed out|Unable to connect"
-    r"|Prompt is too long|Reached max|This (organization|account)|Repeated 5\d\d|Server is |Login expired"
+    r"(API )?Error\b|You['’](ve (hit|reached|used)|re out)|You have (reached|exceeded)|Credit balance"
+    r"|Your (organization|account|usage|credit|session|subscription)|Claude (AI |Code |Opus )?(usage|is )"
+    r"|Invalid (API key( ·|\.|$)|model)|Failed to auth|OAuth token|There['’]s an issue with the selected"
+    r"|Request timed out|Unable to connect|Prompt is too long|Reached max|This (organization|account)"
+    r"|Repeated 5\d\d|Server is temporarily|Not logged in|Connection error|Rate limit (exceeded|reached)\."
+    r"|Organization is |.{0,100}\b(run|use) /(login|model)\b"
     r"|[\w -]{1,30} (limit|cap) reached( ?[·∙|.(]|$| resets)"
 )
 _PROSE = re.compile(r"\bI(['’]\w+)? [a-z]|```|\n\s*\n|\n[-*#] | (is|was) (what|the|now) | means |[Tt]ests? (pass|fail)")
-_RESET_CLAUSE = r"resets? [\w:, ]{1,30}( \([\w/+-]+\))?"
+_LIMIT = (
+    r"(You['’]ve hit your [\w .]{0,30}limit|You['’]re out of extra usage|[\w -]{1,20} limit reached)"
+    r"( [·∙] (([\w ]{0,30} )?resets? [\w:, ]{1,30}( \([\w/+-]+\))?|raise it at \S+|/[\w /-]{1,60}))*"
+)
+_STATUS_PHRASE = r"(Overloaded|Internal server error|Service Unavailable|Bad Gateway|Too Many Requests|Unauthorized)"
 # Older releases print these and exit 0. With exit 0 nothing short of the whole message will do.
 _WHOLE_MESSAGES = re.compile(
     r"(✕ )?\[API Error: .*\](\nPossible quota limitations.*)?|Error: AI_\w+Error: .*"
-    r"|API Error: (\d{3} \{.*\}|Rate limit reached|Connection error\.?|Request timed out\.?"
-    r"|Unable to connect to API( \(\w+\))?|\d{3} [\w ]{1,30}\. This is a server-side issue.*"
+    r"|(Failed to authenticate\. )?(API )?Error: \d{3} \{.*[\"}l]\}( · Please run /login)?"
+    rf"|API Error: (\d{{3}} {_STATUS_PHRASE}\.?( This is a server-side issue.*)?|Rate limit reached"
+    r"|Connection error\.?|Request timed out\.?|Unable to connect to API( \(\w+\))?|Connection .* \(ECONN\w+\).*"
     r"|(Request rejected \(429\)|Server is temporarily limiting [^·]*) · .*)"
-    r"|Claude AI usage limit reached\|\d+|Credit balance is too low|Prompt is too long"
-    r"|(Invalid API key|Not logged in) · (Please run /login|Fix external API key)"
-    rf"|(You['’]ve hit your [\w ]{{0,20}}limit|You['’]re out of extra usage|[\w-]+ limit reached) [·∙] {_RESET_CLAUSE}"
-    r"|Opening authentication page in your browser\..*"
+    rf"|{_LIMIT}|Claude AI usage limit reached\|\d+|Claude usage limit reached\. Your limit will reset at [^.]*\."
+    r"|Credit balance is too low|Prompt is too long|[\w ]{1,30} · (Please run /login|Fix external API key)"
+    r"|There['’]s an issue with the selected model \(.*\)\. It may not exist .* pick a different model\."
+    r"|Your organization has disabled [^·]* · .*|Opening authentication page in your browser\..*"
+)
+_BROKEN_INSTALL = re.compile(
+    r"Cannot find module|ERR_MODULE_NOT_FOUND|Missing optional dependency|GLIBC_|error while loading shared libraries"
 )
 _RETRY_NOTICES = {
     "gemini": re.compile(r"Attempt \d+ failed"),
@@ -48,7 +61,7 @@ _RETRY_NOTICES = {
     "qwen": re.compile(r"Retrying in \S+ \(attempt \S+\): (?P<cause>.*)"),
     "text": re.compile(r"(?i:(\S+: )?(api )?error\b.*\b(retrying|reconnecting)\b)"),
 }
-_SPEAKER = re.compile(r"(\[?[\w .-]{1,30}[:\]] ){0,2}")
+_SPEAKER = re.compile(r"(?!\w+(Error|Exception):)(\[?[\w .-]{1,30}[:\]] ){0,2}")
 
 
 def retry_notice(dialect: str, line: str) -> str | None:
@@ -66,8 +79,18 @@ def last_error(dialect: str, stderr: Sequence[str], stdout: str, *, killed: bool
         lines = lines[-3:]
     start = _last_index(lines, _OPENS_AN_ERROR)
     if start is None:
-        return "\n".join(lines[-1 if dialect == "text" else -6 :]) or None
-    return None if _TOOL_ERROR.match(lines[start]) else _REPORT_PREFIX.sub("", "\n".join(lines[start:]))
+        start = max(len(lines) - (1 if dialect == "text" else 6), 0)
+    if not lines or _TOOL_ERROR.match(lines[start]):
+        return None
+    if start and lines[start].startswith("Error: ") and lines[start - 1].startswith("Error executing tool"):
+        return None
+    if lines[start].startswith("Attempt ") and start < len(lines) - 1 and _NEW_SUBJECT.match(lines[-1]):
+        return lines[-1]  # it got through on a retry, and failed later for another reason
+    return _REPORT_PREFIX.sub("", "\n".join(lines[start:]))
+
+
+def shows_a_broken_install(stderr: Sequence[str]) -> bool:
+    return any(map(_BROKEN_INSTALL.search, stderr))
 
 
 def starts_an_echo(dialect: str, line: str) -> bool:
@@ -88,8 +111,10 @@ def _closing_error(dialect: str, stderr: Sequence[str], stdout: str, killed: boo
         lines.pop()
     if not lines or not lines[-1].startswith(marker) or lines[-1] in stdout:
         return None
-    # A killed CLI had no last word, unless it was retrying.
-    if killed and not lines[-1].startswith("ERROR: Reconnecting"):
+    # A killed CLI had no last word. Codex prints its own twice, which tells it from a tool's last line.
+    speaker = next((line for line in reversed(lines) if line in ("user", "codex", "exec")), None)
+    is_a_tools = speaker == "exec" and lines[-2] != lines[-1]
+    if (killed or is_a_tools) and not lines[-1].startswith("ERROR: Reconnecting"):
         return None
     return "\n".join(line for line in stderr[len(lines) - 1 :] if not _CODEX_CLOSING.match(line))
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from turnout.base import places
 
 MOST_FILES = 200_000
-_GIT = ["git", "-c", "core.fsmonitor=false"]
 _GIT_SECONDS = 30
 
-Snapshot = dict[str, tuple[int, int, int]]
+Snapshot = dict[str, object]
 
 
 def snapshot(folder: Path, ours: Sequence[Path]) -> Snapshot | None:
@@ -26,7 +25,9 @@ def snapshot(folder: Path, ours: Sequence[Path]) -> Snapshot | None:
     paths = list(islice(_files(root, skipped), MOST_FILES + 1))
     if len(paths) > MOST_FILES:
         return None
-    own_output, found = _own_output(), {}
+    own_output = _own_output()
+    # A commit or another branch is a change too, though every file be as it was.
+    found: Snapshot = {f"{root}/.git/HEAD": _git(root, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")}
     for path in paths:
         with suppress(OSError):
             status = os.lstat(path)
@@ -52,17 +53,19 @@ def _files(root: str, skipped: tuple[str, ...]) -> Iterator[str]:
 
 
 def _known_to_git(root: str) -> list[str] | None:
-    def git(*arguments: str) -> "subprocess.CompletedProcess[bytes]":
-        argv = [*_GIT, *arguments]
-        return subprocess.run(argv, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
+    if _git(root, "check-ignore", "--quiet", root, expect=1) is None:
+        return None  # no repository, or one that ignores this whole folder
+    listing = _git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", ":/")
+    return None if listing is None else os.fsdecode(listing).split("\0")[:-1]
 
+
+def _git(root: str, *arguments: str, expect: int = 0) -> bytes | None:
+    argv = ["git", "-c", "core.fsmonitor=false", *arguments]
     try:
-        if git("check-ignore", "--quiet", root).returncode != 1:
-            return None  # no repository, or one that ignores this whole folder
-        listing = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", ":/")
+        done = subprocess.run(argv, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return None if listing.returncode else os.fsdecode(listing.stdout).split("\0")[:-1]
+    return done.stdout if done.returncode == expect else None
 
 
 def _walk(root: str, skipped: tuple[str, ...]) -> Iterator[str]:

@@ -24,14 +24,15 @@ class Anchor(NamedTuple):
     end: int
     hmac: bytes
 
-    def is_in(self, segments: list[Segment]) -> bool:
-        """An archive cannot be read from the middle. The verifier, which streams it, does look inside."""
-        holders = [each for each in segments if each.name == self.segment]
-        if not holders or not holders[0].live:
-            return bool(holders)
-        with open(holders[0].path, "rb", buffering=0) as file:
-            content = os.pread(file.fileno(), self.end - 1 - self.start, self.start)
-        return len(content) == self.end - 1 - self.start and b'"hmac": "%b"' % self.hmac in content
+    def is_in(self, log: list[Segment]) -> bool:
+        return any(self._is_in(each) for each in reversed(log) if each.name == self.segment)
+
+    def _is_in(self, segment: Segment) -> bool:
+        length = self.end - 1 - self.start
+        with segment.open() as file:
+            file.seek(self.start)  # this streams an archive, but the next append moves the anchor out of it
+            content = file.read(length)
+        return len(content) == length and b'"hmac": "%b"' % self.hmac in content
 
 
 class ForgedAnchor(Exception):

@@ -56,11 +56,10 @@ class Damage:
         return self.lines == 1 and not self._newline
 
 
-def describe_tear(details: Record) -> str:
-    tear_class = details.get("tear_class")
-    cause = "a crash in mid-write"
-    if tear_class in (records.INVALID_HMAC, records.NON_CANONICAL):
-        cause = "an edit or another key, as no crash leaves a whole record behind"
+def describe_tear(details: Record, edited: bool) -> str:
+    tear_class, cause = details.get("tear_class"), "a crash in mid-write"
+    if edited:
+        cause = "an edit or another key, as no crash leaves a whole bad record behind"
     return (
         f"unacknowledged tear at byte {details.get('byte_offset')} of {details.get('segment')} ({tear_class}): "
         f"a writer sealed a torn record, probably from {cause}."

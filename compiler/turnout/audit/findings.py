@@ -21,6 +21,7 @@ class Incident:
     finding: Finding
     acknowledgement: str
     names: Record  # the details by which an acknowledgement names it
+    edited: bool  # whole records were changed, which is no accident
 
     def sign_off(self, actor: str, reason: str) -> Event:
         details = {**self.names, "reason": reason}
@@ -44,9 +45,9 @@ class Findings:
         else:
             self.unlisted += 1
 
-    def open_incident(self, finding: Finding, acknowledgement: str, details: Record) -> None:
+    def open_incident(self, finding: Finding, acknowledgement: str, details: Record, *, edited: bool = False) -> None:
         names = _names(acknowledgement, details)
-        self.incidents[records.canonical(names)] = Incident(finding, acknowledgement, names)
+        self.incidents[records.canonical(names)] = Incident(finding, acknowledgement, names, edited)
 
     def close_incident(self, acknowledgement: str, details: Record) -> None:
         if details.get("reason") and self.incidents.pop(records.canonical(_names(acknowledgement, details)), None):

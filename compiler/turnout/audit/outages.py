@@ -51,6 +51,7 @@ class History(NamedTuple):
     notes: list[str]
     first_at: float | None
     last_at: float | None
+    hmacs_checked: bool
 
 
 class _Sighting(NamedTuple):
@@ -62,6 +63,7 @@ class _Sighting(NamedTuple):
     presumed: bool = False  # probes were disabled
     detail: str = ""
     task: Task | None = None
+    proven_at: float | None = None  # the start of a job that succeeded, or an operator's release
 
 
 def history(folders: Sequence[Path], key: Key | None, since: float, until: float) -> History:
@@ -80,11 +82,12 @@ def history(folders: Sequence[Path], key: Key | None, since: float, until: float
         list(dict.fromkeys(note for each in verifiers for note in each.findings.notes)),
         first_at,
         last_at,
+        key is not None,
     )
 
 
 class _Story:
-    """An outage lasts while any witness has the element down. Hosts that never saw it fall cannot end it."""
+    """An outage lasts while any witness has the element down. A probe elsewhere cannot end it, but a success can."""
 
     def __init__(self) -> None:
         self.outages: list[Outage] = []
@@ -93,8 +96,10 @@ class _Story:
     def add(self, sighting: _Sighting) -> None:
         if sighting.cause:
             self._down(sighting, sighting.cause)
-        elif sighting.element in self._open:
-            self._up(sighting)
+        else:
+            adapter, model = sighting.element  # a release may name no model
+            for element in [each for each in self._open if each[0] == adapter and model in ("", each[1])]:
+                self._up(sighting._replace(element=element))
 
     def _down(self, sighting: _Sighting, cause: str) -> None:
         if sighting.element not in self._open:
@@ -112,12 +117,16 @@ class _Story:
     def _up(self, sighting: _Sighting) -> None:
         outage, witnesses = self._open[sighting.element]
         before = witnesses.get(sighting.witness)
-        if not before or (sighting.presumed and not before.presumed):
+        if sighting.proven_at is not None:
+            if sighting.proven_at < outage.down_at:
+                return  # a long job that was under way when it fell
+        elif not before or (sighting.presumed and not before.presumed):
             return
         outage.verified &= sighting.verified
         # A host that has gone quiet cannot report the return of what was down for everybody.
+        for_all = sighting.proven_at is not None or (before is not None and is_shared(before.cause or ""))
         for witness, last in list(witnesses.items()):
-            if last is before or (is_shared(before.cause or "") and is_shared(last.cause or "")):
+            if last is before or (for_all and is_shared(last.cause or "")):
                 del witnesses[witness]
         if not witnesses:
             outage.back_at = sighting.at
@@ -141,10 +150,15 @@ def _sightings(verifier: Verifier, number: int, folder: str) -> Iterator[_Sighti
         witness = number, str(details.get("host") or folder)
         if entry.record.get("event_type") == records.RECEIPT:
             yield from _seen_in_receipt(entry, at, witness)
-        elif entry.record.get("event_type") == records.OUTCOME:
-            element, kind = ((str(details.get("adapter")), str(details.get("model"))), str(details.get("class")))
+        elif entry.record.get("event_type") in (records.OUTCOME, records.RELEASED):
+            element, kind = (
+                (str(details.get("adapter")), str(details.get("model") or "")),
+                str(details.get("class", OK)),
+            )
             if kind == OK:
-                yield _Sighting(at, witness, element, None, entry.verified)
+                started = details.get("started_at")
+                proven_at = started if isinstance(started, int | float) else at
+                yield _Sighting(at, witness, element, None, entry.verified, proven_at=proven_at)
             elif kind in FAILURES:
                 yield _Sighting(at, witness, element, kind, entry.verified, detail=FAILURES[kind].summary)
 

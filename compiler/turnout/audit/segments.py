@@ -25,7 +25,7 @@ class Segment(NamedTuple):
 
     def open(self) -> io.BufferedIOBase:
         if not self.path.endswith(".gz"):
-            return io.BufferedReader(io.FileIO(self.path), 65536)
+            return io.BufferedReader(io.FileIO(self.path), _BLOCK * 2)
         import gzip
 
         return gzip.open(self.path)
@@ -51,9 +51,12 @@ def lines(file: io.BufferedIOBase) -> Iterator[bytes]:
 
 def first_line(segments: list[Segment]) -> bytes | None:
     for segment in segments:
-        with segment.open() as file:
-            if line := next(lines(file), b""):
-                return line
+        try:
+            with segment.open() as file:
+                if line := next(lines(file), b""):
+                    return line
+        except READ_ERRORS:
+            return segment.path.encode()  # a damaged past is for the verifier to report, and stops no dispatch
     return None
 
 

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnout.audit import records, segments
+from turnout.audit.anchor import Anchor, AnchorFile, ForgedAnchor
 from turnout.audit.key import Key
+from turnout.audit.records import Event
 from turnout.audit.segments import Segment
 
 # This many whole records in a row with a bad HMAC are a wrong key, not a tear.
@@ -30,8 +32,35 @@ class Tail(NamedTuple):
     ends_in_newline: bool
 
 
-def find_tail(log: list[Segment], key: Key | None, *, key_is_proven: bool) -> Tail | None:
-    """None when the records do not match the key."""
+def inspect_end(log: list[Segment], key: Key | None, anchor_file: AnchorFile) -> tuple[Tail, list[Event]] | None:
+    """The tail, and the records that would put its damage on record. None when the log does not match the key."""
+    anchor, forged = None, False
+    try:
+        anchor = anchor_file.read(key) if key else None
+    except ForgedAnchor:
+        forged = True
+    except OSError:
+        pass  # writing it will fail too, and say so
+    tail = _find_tail(log, key, key_is_proven=anchor is not None)
+    return tail and (tail, _damage(tail, anchor, log, anchor_is_forged=forged))
+
+
+def _damage(tail: Tail, anchor: Anchor | None, log: list[Segment], *, anchor_is_forged: bool) -> list[Event]:
+    events, lost = [], anchor if anchor and not anchor.is_in(log) else None
+    if tear := tail.tear:
+        events.append(records.event(records.TORN, "audit-log", "audit_segment", tear.segment, tear._asdict()))
+        if anchor and anchor.segment == tear.segment and anchor.start >= tear.verified_prefix_offset:
+            # If the anchored record is the first torn one, the seal says all that is missing.
+            lost = anchor if anchor.start > tear.verified_prefix_offset else None
+    if lost or anchor_is_forged:
+        segment = lost.segment if lost else log[-1].name
+        details = {"segment": segment, "byte_offset": lost and lost.end, "found_head": tail.head.decode()}
+        details["expected_head"] = lost.hmac.decode() if lost else None
+        events.append(records.event(records.TRUNCATED, "audit-log", "audit_segment", segment, details))
+    return events
+
+
+def _find_tail(log: list[Segment], key: Key | None, *, key_is_proven: bool) -> Tail | None:
     head, good_end, mismatches = records.GENESIS, 0, 0
     last_line, tear_class = b"\n", records.UNTERMINATED
     for segment, offset, line in _lines_from_the_end(log):

@@ -123,8 +123,9 @@ class Verifier:
             self._damage = self._damage or Damage(segment.path, number, offset)
             self._damage.extend(line, number, record, flaw or records.GARBAGE)
             return Entry(segment.path, number, record, False) if record else None
+        after_edit = bool(self._damage and self._damage.claimed_hmac)
         self._check_link(record, segment.path, number)
-        self._note_incident(record, segment.path, number)
+        self._note_incident(record, segment.path, number, after_edit)
         self.findings.records += 1
         self._previous = record["hmac"].encode()
         self._unseen_heads.discard(self._previous)
@@ -146,20 +147,24 @@ class Verifier:
                 return  # what it followed is already reported
             self._damage = None
             allowed.add(damage.claimed_hmac or "")  # Bernstein chains a seal to the bad record
+        elif not self._key and _seals_a_bad_hmac(record):
+            return  # it follows the last good record, which only the key can tell
         if record["prev_hmac"] not in allowed:
             message = "broken link: records before this one were dropped, repeated or reordered."
             if self._previous == records.GENESIS:
                 message = "broken link: the log starts in mid-chain, so its first records or days are missing."
             self.findings.add(Finding(file, number, message, RESTORE, "link"))
 
-    def _note_incident(self, record: Record, file: str, number: int) -> None:
+    def _note_incident(self, record: Record, file: str, number: int, after_edit: bool) -> None:
         details = records.details_of(record)
         match record.get("event_type"):
             case records.TORN:
-                tear = Finding(file, number, describe_tear(details), SIGN_OFF, "tear")
-                self.findings.open_incident(tear, records.TEAR_ACKNOWLEDGED, details)
+                edited = after_edit or _seals_a_bad_hmac(record)
+                tear = Finding(file, number, describe_tear(details, edited), SIGN_OFF, "tear")
+                self.findings.open_incident(tear, records.TEAR_ACKNOWLEDGED, details, edited=edited)
             case records.TRUNCATED:
-                message = "unacknowledged truncation: a writer found the log behind its anchor, with records lost."
+                found = "the log behind its anchor" if details.get("expected_head") else "the anchor damaged"
+                message = f"unacknowledged truncation: a writer found {found}, so records may be lost."
                 truncation = Finding(file, number, message, SIGN_OFF, "truncation")
                 self.findings.open_incident(truncation, records.TRUNCATION_ACKNOWLEDGED, details)
             case records.TEAR_ACKNOWLEDGED | records.TRUNCATION_ACKNOWLEDGED as acknowledgement:
@@ -190,7 +195,8 @@ class Verifier:
                 f"truncated: the log has fallen behind its anchor. Record {self._anchor.hmac[:12].decode()}, "
                 f"which ended at byte {self._anchor.end} of {self._anchor.segment}, is not in it."
             )
-            findings.add(Finding(folder, None, message, SIGN_OFF, "truncation"))
+            fix = f"That is expected of an older copy. Otherwise: {SIGN_OFF[0].lower()}{SIGN_OFF[1:]}"
+            findings.add(Finding(folder, None, message, fix, "truncation"))
         if self._expected_head in self._unseen_heads:
             message = "the expected head is not in this log: it was truncated, or is another log."
             findings.add(Finding(folder, None, message, RESTORE, "truncation"))
@@ -206,3 +212,8 @@ class Verifier:
             yield "This machine has no anchor for this log, so a cut-off end would not show. See --expect-head."
         for name in segments.strays(self._folder):
             yield f"{name} is no part of the chain and was not read. It breaks Bernstein's verifier: move it."
+
+
+def _seals_a_bad_hmac(record: Record) -> bool:
+    tear_class = records.details_of(record).get("tear_class")
+    return record.get("event_type") == records.TORN and tear_class == records.INVALID_HMAC

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnout.audit import records, segments
-from turnout.audit.anchor import Anchor, AnchorFile, ForgedAnchor
+from turnout.audit.anchor import AnchorFile
 from turnout.audit.key import Key, UnusableKey, create_key, key_path, read_key, wrong_key
 from turnout.audit.records import Event
-from turnout.audit.tail import Tail, find_tail
+from turnout.audit.tail import inspect_end
 from turnout.base import files, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
@@ -94,15 +94,13 @@ class AuditLog:
             create_key(self._key_path)
             return _End(read_key(self._key_path), records.GENESIS, None, log[-1].name if log else "")
         key, anchor_file = read_key(self._key_path), AnchorFile(self._state_home, first_line, self.folder)
-        anchor = None
-        with suppress(ForgedAnchor, OSError):
-            anchor = anchor_file.read(key)
-        tail = find_tail(log, key, key_is_proven=anchor is not None)
-        if tail is None:
+        found = inspect_end(log, key, anchor_file)
+        if found is None:
             raise wrong_key(self._key_path)
+        tail, damage = found
         size = os.path.getsize(log[-1].path) if log[-1].live else 0
         end = _End(key, tail.head, anchor_file, log[-1].name, size)
-        if damage := _damage(tail, anchor if anchor and not anchor.is_in(log) else None):
+        if damage:
             self._write(end, damage, timestamp, b"" if tail.ends_in_newline else b"\n")
             warn(f"The audit log in {self.folder} was damaged. That is now on record: see `turnout audit verify`.")
         return end
@@ -154,23 +152,6 @@ def _still_holds(end: _End, folder_version: int, today: str) -> bool:
         and time.monotonic() < end.forget_at
         and os.pread(end.file.number, known + 1, end.size - known) == end.last_line
     )
-
-
-def _damage(tail: Tail, lost: Anchor | None) -> list[Event]:
-    events = []
-    if tear := tail.tear:
-        events.append(records.event(records.TORN, "audit-log", "audit_segment", tear.segment, tear._asdict()))
-        if lost and (lost.segment, lost.start) == (tear.segment, tear.verified_prefix_offset):
-            return events  # the anchored record is the torn one, and nothing else is missing
-    if lost:
-        details = {
-            "segment": lost.segment,
-            "byte_offset": lost.end,
-            "expected_head": lost.hmac.decode(),
-            "found_head": tail.head.decode(),
-        }
-        events.append(records.event(records.TRUNCATED, "audit-log", "audit_segment", lost.segment, details))
-    return events
 
 
 def _has_settled(changed_ns: int) -> bool:

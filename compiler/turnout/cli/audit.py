@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from turnout.audit import segments
+from turnout.audit.anchor import AnchorFile
 from turnout.audit.findings import Findings
 from turnout.audit.key import Key, UnusableKey, key_path, read_key, wrong_key
 from turnout.audit.outages import history
 from turnout.audit.records import GENESIS, HMAC_SHAPE
-from turnout.audit.tail import find_tail
+from turnout.audit.tail import inspect_end
 from turnout.audit.verify import Verifier
 from turnout.audit.writer import AuditLog
 from turnout.base import places
@@ -81,13 +82,18 @@ def head(folder: Path | None, config: Path | None, as_json: bool) -> None:
     """
     log = _log_folder(folder, config)
     try:
-        tail = find_tail(segments.list_segments(log), _key_if_any(), key_is_proven=False)
+        files = segments.list_segments(log)
+        anchor_file = AnchorFile(places.state_home(), segments.first_line(files) or b"", log)
+        found = inspect_end(files, _key_if_any(), anchor_file) if files else None
     except segments.READ_ERRORS as error:
         raise ConfigError(f"Cannot read the audit log in {log}: {error}.") from None
-    if tail is None:
+    if files and not found:
         raise wrong_key(key_path())
-    if tail.head == GENESIS:
+    if not found or found[0].head == GENESIS:
         raise ConfigError(f"There is no record in {log}.")
+    tail, damage = found
+    if damage:
+        output.remark("The log's end is torn or cut, and this is its last good record. Run `turnout audit verify`.")
     if as_json:
         output.print_json({"ok": True, "head": tail.head.decode()})
     else:
@@ -115,6 +121,8 @@ def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: b
     writer = AuditLog(log)
     writer.append(None)
     incidents = list(_verify(log, key, None).incidents.values())
+    if not reason and (edited := [each.finding for each in incidents if each.edited]):
+        raise ConfigError(f"{edited[0]}\n  This was no crash, so signing it off needs --reason.")
     for incident in incidents:
         writer.append(
             incident.sign_off(who, options.storable(reason or "") or f"signed off by {who}, with no reason given")

@@ -67,7 +67,9 @@ def classify_command(
     if record:
         monitor = Monitor(table, places.project_of_config(path) if path else Path.cwd())
         if path:
-            Journal(monitor).outcome(adapter, model, task_id, verdict, exit_code=exit_code)
+            Journal(monitor).outcome(adapter, model, task_id, verdict, exit_code=exit_code, started_at=started_at)
+            if (adapter, model) not in [(each.adapter, each.model) for each in table.elements()]:
+                output.progress(f"no chain of {path} uses {adapter}/{model}: is it spelt as in the policy?")
         monitor.record(monitor.target(adapter, model), verdict, started_at or ended_at, None)
     retry_at = rfc3339_or_none(verdict.retry_at)
     if as_json:

@@ -47,7 +47,7 @@ def explain_command(decision_hash: str, config: Path | None, as_json: bool) -> i
     if key_trouble and found.receipts:
         output.remark(key_trouble)
     if as_json:
-        output.print_json(explanation.document(found))
+        output.print_json(explanation.document(found) | {"hmacs_checked": key is not None})
     else:
         output.write(explanation.text(found))
     return 0

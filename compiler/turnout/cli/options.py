@@ -25,7 +25,7 @@ config = click.option(
     "--config", type=FILE, metavar="FILE", help="The policy. By default TURNOUT_CONFIG, else bernstein.yaml."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-offline = click.option("--offline", is_flag=True, help="Presume every element healthy, as TURNOUT_OFFLINE=1 does.")
+offline = click.option("--offline", is_flag=True, help="Route with probes disabled, as TURNOUT_OFFLINE=1 does.")
 task_id = click.option("--task-id", default="", metavar="ID", help="Your name for the task, for its receipt.")
 output_file = click.option("--output", "-o", "file", type=FILE, metavar="FILE", help="Write here, not to stdout.")
 

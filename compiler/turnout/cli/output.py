@@ -42,7 +42,7 @@ def print_json(document: Mapping[str, object]) -> None:
 
 
 def deliver(report: str, file: Path | None) -> None:
-    if file is None:
+    if file is None or str(file) == "-":
         write(report)
         return
     try:

@@ -1,9 +1,9 @@
 """Writing, checking and compiling a policy."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -13,9 +13,7 @@ from turnout.cli import options, output
 from turnout.dispatch import loading
 from turnout.errors import ConfigError
 from turnout.policy.file import read_policy
-
-if TYPE_CHECKING:
-    from turnout.table.model import Table
+from turnout.table.model import Fixed, Table
 
 _SCHEMA_NAME = "policy.schema.json"
 
@@ -33,6 +31,7 @@ def init_command(config: Path | None, as_json: bool) -> None:
       turnout init
     """
     from turnout.policy import starter
+    from turnout.policy.compiler import compile_policy
     from turnout.policy.shape import schema_text
 
     path = places.locate_config(config) or Path("bernstein.yaml")
@@ -40,6 +39,8 @@ def init_command(config: Path | None, as_json: bool) -> None:
     schema = places.project_of_config(path) / places.GENERATED / _SCHEMA_NAME
     existing = read_policy(path) if path.exists() else b""
     added = starter.addition(existing, str(path), found or starter.EXAMPLE_CLIS, os.path.relpath(schema, path.parent))
+    if isinstance(shadowed := compile_policy(existing, str(path)).table.find("developer"), Fixed):
+        output.remark(f"The new chain takes over the role developer, which went to {shadowed.name} until now.")
     _write(schema, schema_text().encode())
     _write(Path(os.path.realpath(path)), existing + added)
     if not found:
@@ -51,7 +52,8 @@ def init_command(config: Path | None, as_json: bool) -> None:
     if as_json:
         output.print_json({"ok": True, "config": str(path), "adapters": found})
     else:
-        output.say(f"{'Added a policy to' if existing else 'Wrote'} {path}. Next: turnout doctor --failover-drill")
+        drill = ["turnout", "doctor", "--failover-drill", *(["--config", str(config)] if config else [])]
+        output.say(f"{'Added a policy to' if existing else 'Wrote'} {path}. Next: {shlex.join(drill)}")
 
 
 @click.command("validate")
@@ -95,6 +97,7 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
       turnout compile --check
     """
     from turnout.policy.compiler import compile_policy
+    from turnout.policy.shape import schema_text
     from turnout.reports.generated import generated_files
 
     path = places.find_config(config)
@@ -102,6 +105,8 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     compiled = compile_policy(policy, str(path))
     folder = out or Path(os.path.relpath(loading.table_path(path).parent))
     wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}
+    if not out and f"{places.GENERATED}/{_SCHEMA_NAME}".encode() in policy:  # `init` pointed editors at it
+        wanted[folder / _SCHEMA_NAME] = schema_text().encode()
     stale = [file for file, content in wanted.items() if not _holds(file, content)]
     if not check:
         for file in stale:
@@ -110,17 +115,17 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     failed = check and bool(stale)
     if failed:
         output.remark(
-            f"Stale or missing: {', '.join(map(str, stale))}.\n  Run `turnout compile`, and commit the result."
+            f"Stale, edited or missing: {', '.join(map(str, stale))}.\n  Run `turnout compile`, and commit the result."
         )
     if as_json:
         names = {"files": list(map(str, wanted)), "stale": list(map(str, stale))}
         output.print_json({"ok": not failed, **names, "policy_digest": compiled.table.policy_digest})
     elif not failed:
-        output.say(f"{'Wrote' if stale else 'Up to date:'} {' and '.join(map(str, wanted))} ({_size(compiled.table)}).")
+        output.say(f"{'Wrote' if stale else 'Up to date:'} {', '.join(map(str, wanted))} ({_size(compiled.table)}).")
     return int(failed)
 
 
-def _size(table: "Table") -> str:
+def _size(table: Table) -> str:
     rows = sum(len(chain.probed_rows) for chain in table.chains.values())
     return f"{count(len(table.chains), 'role')}, {count(rows, 'row')}"
 

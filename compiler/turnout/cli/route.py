@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from turnout.base.text import printable
+from turnout.base.text import printable, quoted
 from turnout.cli import options, output
 from turnout.dispatch.dispatcher import Dispatcher, describe_refusal
 from turnout.errors import NoHealthyProvider
@@ -49,6 +49,8 @@ def route_command(role: str, task_id: str, offline: bool, config: Path | None, a
     if as_json:
         output.print_json({"ok": True, **{key: getattr(route, key) for key in _KEYS}, "trial": bool(route.lease)})
         return 0
+    if route.role != role:
+        output.progress(f"role {quoted(role)} has no chain, so {route.role} serves it")
     for each in plan.passed_over() if plan else ():
         output.progress(f"skipping {each.adapter}/{each.model}: {each.detail}")
     output.progress(f"{route.reason}, {route.decision_hash or 'with no probe and no receipt'}")

@@ -1,11 +1,16 @@
 """Running a task, with failover."""
 
+import os
+import select
 import sys
+import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
+from turnout.agents.launch import Stop
 from turnout.base.text import printable
 from turnout.base.times import rfc3339_or_none
 from turnout.cli import options, output
@@ -62,9 +67,10 @@ def run_command(
     monitor.table.resolve(role)  # before waiting on stdin
     text = _prompt(prompt)
     job = job_for(monitor, Path.cwd(), timeout_seconds=timeout)
-    job = replace(
-        job, stop=stop_on_signals(), on_progress=output.progress, on_stdout=_pass_on if raw else job.on_stdout
-    )
+    job = replace(job, stop=stop_on_signals(), on_progress=output.progress)
+    if raw:
+        latest = time.monotonic() + job.limits.timeout_seconds + (wait or 0)
+        job = replace(job, on_stdout=partial(_pass_on, job.stop, latest))
     result = Run(Dispatcher(monitor), job, role, task_id, on_dirty, wait or 0).execute(text)
     if as_json:
         output.print_json(_document(result))
@@ -87,9 +93,11 @@ def _prompt(given: str | None) -> str:
     return given
 
 
-def _pass_on(chunk: bytes) -> None:
-    sys.stdout.buffer.write(chunk)
-    sys.stdout.buffer.flush()
+def _pass_on(stop: Stop, deadline: float, chunk: bytes) -> None:
+    """A reader that stalls holds up the agent, as in any pipe, but not a signal or the deadline."""
+    while chunk and not stop.signal and time.monotonic() < deadline:
+        if select.select([], [sys.stdout], [], 0.2)[1]:
+            chunk = chunk[os.write(sys.stdout.fileno(), chunk[: select.PIPE_BUF]) :]
 
 
 def _document(result: RunResult) -> dict[str, object]:

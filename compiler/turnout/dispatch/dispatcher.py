@@ -107,6 +107,7 @@ class Dispatcher:
 
     def record_outcome(self, route: Route, verdict: Verdict, **facts: object) -> None:
         link = {"role": route.role, "decision_hash": route.decision_hash, "receipt_hmac": route.receipt}
+        facts["started_at"] = route.dispatched_at
         self.journal.outcome(str(route.adapter), str(route.model), route.task_id, verdict, **link, **facts)
 
     def _survey(self, chain: Chain, role: str, now: float, avoid: Avoided) -> _Current:

@@ -80,7 +80,7 @@ def drill(monitor: Monitor, live: Mapping[Name, Verdict] | None = None) -> Drill
             journal.before_acting(journal.form(check.plan, snapshot.shared, receipts.DRILL).fill(""))
     notes = [] if monitor.probing else ["Probes are disabled: dispatch presumes every element healthy."]
     if snapshot.shared == DEGRADED:
-        notes.append(f"The shared state server is out of reach ({snapshot.trouble}).")
+        notes.append(f"The shared state server cannot be used ({snapshot.trouble}).")
     floors = {role: chain.floor for role, chain in table.chains.items()}
     return Drill(live is not None, monitor.probing, table.policy_digest, rows, floors, notes)
 

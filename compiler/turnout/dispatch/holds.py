@@ -33,11 +33,15 @@ def release(monitor: Monitor, adapter: str, model: str | None, reason: str, who:
     _put_on_record(monitor, records.RELEASED, who, facts)
     monitor.probes.cache.forget(adapter, model)
     ended: list[str] = []
+    # With the server away, this host may not know of what it is told to end.
+    elements = [each for each in monitor.table.elements() if each.adapter == adapter and before.shared == DEGRADED]
+    possible = (key for each in elements for key in monitor.target(adapter, each.model).all_keys())
+    unseen = [key for key in possible if model in (None, key.model)]
 
     def change(state: State, now: float) -> State:
         keys = machine.in_force(state, adapter, model, now)
         ended[:] = [str(state[key].cause) for key in keys]
-        return machine.release(state, keys, now)
+        return machine.release(state, list({*keys, *unseen}), now)
 
     after = monitor.store.update(change)
     _mind_the_fleet(after)

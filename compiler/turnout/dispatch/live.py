@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from turnout.agents.failures import OK, Verdict
+from turnout.agents.failures import OK, TASK_FAILED, Verdict
 from turnout.agents.launch import DEADLINE, Stop, launch
 from turnout.base.text import shorten
 from turnout.dispatch.drill import Name
@@ -26,6 +26,8 @@ def try_every_element(monitor: Monitor, stop: Stop, on_progress: Callable[[str],
             deadline = time.monotonic() + job.limits.first_output_seconds + job.limits.patience_seconds
             ending = launch(job, monitor.adapters[element.adapter], element.model, PROMPT, deadline)
         verdict = Verdict("timeout", message="no answer") if ending.cut_short == DEADLINE else ending.verdict
+        if verdict.kind == OK and not ending.answer.strip():
+            verdict = Verdict(TASK_FAILED, message="it gave no answer")
         said = "answered" if verdict.kind == OK else f"failed ({verdict.kind}): {shorten(verdict.message, 300)}"
         on_progress(f"{element.name} {said}")
         return verdict

@@ -42,7 +42,7 @@ class Notifier:
 
         from turnout.base import guard
 
-        argv, null = guard.command(str(_SECONDS_TO_FINISH), *self._argv), subprocess.DEVNULL
+        argv, null = guard.command(str(_SECONDS_TO_FINISH), "--", *self._argv), subprocess.DEVNULL
         try:
             code = subprocess.run(
                 argv, input=message.encode(), cwd=self._project, stdout=null, stderr=null, start_new_session=True

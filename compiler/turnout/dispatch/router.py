@@ -16,7 +16,7 @@ from turnout.dispatch.dispatcher import Dispatcher
 from turnout.dispatch.monitor import Monitor
 from turnout.dispatch.results import RunResult
 from turnout.dispatch.route import Route
-from turnout.errors import ConfigError
+from turnout.errors import ConfigError, TableError
 from turnout.table.model import Table
 
 if TYPE_CHECKING:
@@ -152,6 +152,8 @@ class Router:
         """Read the table or policy again, and say whether it changed. If it raises, the old one goes on serving."""
         self._version = self._source_version()
         fresh = self._build()
+        if not (fresh.table.chains or fresh.table.fixed):  # an editor may be in the middle of saving it
+            raise TableError(f"{self._source} now routes no role at all.")
         changed = fresh.table.content_digest != self.table.content_digest
         if changed:
             self._dispatcher = fresh

@@ -125,6 +125,8 @@ class Run:
         if plan and not self._attempts:
             for each in plan.passed_over():
                 self._job.on_progress(f"skipping {each.adapter}/{each.model}: {each.detail}")
+        if route.role != self._role and not self._attempts:
+            self._job.on_progress(f"role {quoted(self._role)} has no chain, so {route.role} serves it")
         how = "switching to" if self._attempts else "running"
         trial = ", its trial after a cooldown" if route.lease else ""
         self._job.on_progress(f"{how} {_name(route)} ({route.reason}{trial})")
@@ -155,7 +157,7 @@ class Run:
         if route.decision_hash:
             # A task that failed after the model had answered still shows that the provider is back.
             passed_trial = route.lease and verdict.kind == TASK_FAILED and ending.provider_answered
-            self._record(route, Verdict(OK) if passed_trial else verdict)
+            self._record(route, Verdict(OK) if passed_trial else verdict, keep_private=ending.misconfigured)
             self._dispatcher.record_outcome(
                 route, verdict, attempt=len(self._attempts), cut_short=ending.cut_short, **facts
             )
@@ -180,10 +182,12 @@ class Run:
 
         return on_tick
 
-    def _record(self, route: Route, verdict: Verdict) -> None:
+    def _record(self, route: Route, verdict: Verdict, *, keep_private: bool = False) -> None:
         target, now = self._monitor.target(str(route.adapter), str(route.model)), self._job.clock()
         if verdict.fails_over:
             self._own_failures = machine.fail(self._own_failures, target, verdict, now, now)
+        if keep_private:
+            verdict, self._store_knows = Verdict(TASK_FAILED), False
         try:
             self._monitor.record(target, verdict, route.dispatched_at, route.lease)
         except StateError as error:

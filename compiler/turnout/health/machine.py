@@ -169,7 +169,11 @@ def in_force(state: State, adapter: str, model: str | None, now: float) -> list[
 
 
 def merge(one: State, other: State) -> State:
-    return {**one, **{key: entry for key, entry in other.items() if key not in one or _order(entry) > _order(one[key])}}
+    merged = dict(one)
+    for key, entry in other.items():
+        if (rival := merged.setdefault(key, entry)) != entry:
+            merged[key] = replace(max(rival, entry, key=_order), keep_until=max(rival.keep_until, entry.keep_until))
+    return merged
 
 
 def prune(state: State, now: float) -> State:

@@ -1,18 +1,22 @@
 """One key on a Redis or Valkey server: reading it with the server's time, and changing it atomically."""
 
+import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from turnout.base import secrets
 from turnout.errors import ConfigError
 from turnout.health import machine, store
 from turnout.health.machine import State
 
+_MOST_CONNECTIONS = 1_000_000  # one for each thread that asks: a full pool would pass for a dead server
+_URL_OPTIONS = re.compile(r"db|username|password|client_name|protocol|ssl_\w+")
 _URL_FIX = (
     "Write it as redis://[:password@]host[:port][/db], rediss://... for TLS, or unix:///path, "
-    "and percent-encode any of @ : / ? # in the password."
+    "with no option but db and ssl_*, and percent-encode any of @ : / ? # in the password."
 )
 
 
@@ -37,7 +41,12 @@ class Server:
         try:
             _check(url)
             self._client: Any = redis.Redis.from_url(
-                url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=Retry(NoBackoff(), 0), protocol=2
+                url,
+                socket_timeout=timeout,
+                socket_connect_timeout=timeout,
+                retry=Retry(NoBackoff(), 0),
+                protocol=2,
+                max_connections=_MOST_CONNECTIONS,
             )
             pool = self._client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # rejects unknown options, and does not connect
@@ -86,6 +95,8 @@ class Server:
                 state = store.decode(data, f"The key {self._key}") if data else {}
             except store.DamagedState:
                 state = {}  # the hosts' copies mend it
+            except ConfigError:  # one upgraded host must not stop all the others
+                raise ServerDown("a newer Turnout wrote its state: upgrade this host") from None
             self._decoded = data, state
         return state
 
@@ -95,7 +106,8 @@ class Server:
         if isinstance(error, self._redis.TimeoutError):
             return ServerDown(f"it did not answer within {self._timeout:g} s")
         password = self._client.connection_pool.connection_kwargs.get("password")
-        text = str(error).replace(password, "[redacted]") if password else str(error)
+        text = str(error).rpartition("caused error: ")[2]  # after the command, with all its data
+        text = text.replace(password, "[redacted]") if password else text
         return ServerDown(secrets.redact(text, {}).rstrip("."))
 
 
@@ -104,5 +116,10 @@ def _check(url: str) -> None:
     parts = urlsplit(url)
     has_address = parts.path if parts.scheme == "unix" else parts.hostname and parts.port != 0
     has_database = parts.scheme == "unix" or (parts.path.strip("/") or "0").isdigit()
+    for option, value in parse_qsl(parts.query):
+        if not _URL_OPTIONS.fullmatch(option):
+            raise ValueError
+        if option in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile") and not os.path.isfile(value):
+            raise ConfigError(f"The file that the state URL names in {option} does not exist.")
     if not (has_address and has_database) or "@" in parts.fragment or "@" in parts.query.partition("=")[0]:
         raise ValueError

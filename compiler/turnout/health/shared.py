@@ -8,7 +8,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from turnout.base import files
@@ -57,18 +57,19 @@ class SharedStore:
                 merged = machine.merge(machine.prune(local, now), remote)
                 if not link.trouble and _disagree(merged, local, remote, now):
                     with suppress(StateError):
-                        return self.update(lambda state, _: state)
+                        return self.update(lambda state, _: machine.merge(state, remote))
                 return Snapshot(merged, self._clock() + link.skew, link.skew, CONNECTED)
         return Snapshot(local, self._clock() + link.skew, link.skew, DEGRADED, link.trouble)
 
     def update(self, change: Change) -> Snapshot:
         with self._local.lock() as lock:
             link, local = self._load_link(), self._local.load()
-            result = None
+            known, result = local, None
 
             def merged_change(remote: State, now: float) -> State:
-                nonlocal result
-                result = Snapshot(change(machine.merge(local, remote), now), now, now - self._clock(), CONNECTED)
+                nonlocal known, result
+                known = machine.merge(local, remote)  # worth keeping even if the server then refuses to write
+                result = Snapshot(change(known, now), now, now - self._clock(), CONNECTED)
                 return {key: entry for key, entry in result.state.items() if key.realm != machine.HOST}
 
             if self._may_try(link):
@@ -78,7 +79,7 @@ class SharedStore:
                     link, result = self._failed(link, error), None
             if result is None:
                 now = self._clock() + link.skew
-                result = Snapshot(change(local, now), now, link.skew, DEGRADED, link.trouble)
+                result = Snapshot(change(known, now), now, link.skew, DEGRADED, link.trouble)
             elif link.trouble:
                 self._save_link(_Link(link.skew))
             if result.state != local:
@@ -88,9 +89,14 @@ class SharedStore:
     def _may_try(self, link: _Link) -> bool:
         if not link.trouble or self._insist:
             return True
-        if 0 <= time.time() - link.failed_at < RETRY_SECONDS:
+        if _is_recent(link):
             return False
-        self._save_link(link._replace(failed_at=time.time()))  # one process pays the time-out, not all
+        with ExitStack() as stack:  # of all who find it due, one pays the time-out
+            with suppress(OSError):
+                stack.enter_context(files.locked(self._link_path.with_suffix(".lock")))
+            if _is_recent(link := self._load_link()):
+                return False
+            self._save_link(link._replace(failed_at=time.time()))
         return True
 
     def _answered(self, link: _Link, server_time: float, seconds: float) -> _Link:
@@ -105,7 +111,7 @@ class SharedStore:
 
     def _failed(self, link: _Link, error: ServerDown) -> _Link:
         if not link.trouble:
-            warn(f"The shared state server is out of reach ({error}). Going on from this machine's state.")
+            warn(f"The shared state server cannot be used ({error}). Going on from this machine's state.")
         return self._save_link(_Link(link.skew, time.time(), str(error) or "no answer"))
 
     def _load_link(self) -> _Link:
@@ -121,6 +127,10 @@ class SharedStore:
             self._link_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             files.replace(self._link_path, json.dumps(link).encode(), mode=0o600)
         return link
+
+
+def _is_recent(link: _Link) -> bool:
+    return bool(link.trouble) and 0 <= time.time() - link.failed_at < RETRY_SECONDS
 
 
 def _disagree(merged: State, local: State, remote: State, now: float) -> bool:

@@ -1,5 +1,6 @@
 """What a change of policy changes in behaviour, read from the two tables."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -90,7 +91,7 @@ def _change_of_kind(role: str, before: Chain | Fixed | None, after: Chain | Fixe
         message = f"{role} has lost its chain: it now goes to {now}, with no floor and no failover (was {was})"
         return Change(role, "falls_to_fixed", message, True, was=was, now=now)
     kind = "role_added" if before is None else "primary_changed"
-    return Change(role, kind, f"{role} now goes to {now} (was {was or 'unknown'})", was=was, now=now)
+    return Change(role, kind, f"{role} now goes to {now} ({f'was {was}' if was else 'a new role'})", was=was, now=now)
 
 
 def _settings(old: Table, new: Table) -> Iterator[Change]:
@@ -98,18 +99,17 @@ def _settings(old: Table, new: Table) -> Iterator[Change]:
         was, now = (str(getattr(table, name)).lower() for table in (old, new))
         if was != now:
             yield Change(None, "setting_changed", f"{name} is now {now} (was {was})", was=was, now=now)
-    before, after = _flattened(old), _flattened(new)
+    before, after = _flattened("turnout", old.settings), _flattened("turnout", new.settings)
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):
-            verb = "added" if name not in before else "removed" if name not in after else "changed"
-            yield Change(None, "setting_changed", f"turnout.{name} is {verb}")
+            was, now = (json.dumps(each[name]) if name in each else "unset" for each in (before, after))
+            yield Change(None, "setting_changed", f"{name} is now {now} (was {was})", was=was, now=now)
 
 
-def _flattened(table: Table) -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for name, value in table.settings.items():
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-    return flat
+def _flattened(name: str, value: object) -> dict[str, object]:
+    if not isinstance(value, dict):
+        return {name: value}
+    return {path: leaf for key, item in value.items() for path, leaf in _flattened(f"{name}.{key}", item).items()}
 
 
 def _describe(target: Chain | Fixed | None) -> str | None:

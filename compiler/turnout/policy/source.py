@@ -59,9 +59,11 @@ class Source:
         for name, (key, value) in entries.items():
             if name in ours:
                 self.data[name] = self._convert(value, (name,), key.line)
+            elif name.startswith("\N{NO-BREAK SPACE}"):
+                self._report(key, "this line is indented with no-break spaces.", "Replace them with ordinary ones.")
             elif meant := _misspelt_section(name, value, present=list(entries)):
                 self._report(key, f"unknown top-level key {quoted(name)}.", f'Did you mean "{meant}"?')
-            elif name == "roles" and "provider_availability" not in entries and _holds_chains(value):
+            elif name == "roles" and _holds_chains(value) and not _has_roles(entries.get("provider_availability")):
                 self._report(key, '"roles" is at the top level.', "Indent it under `provider_availability:`.")
 
     def _convert(self, node: Node, where: Where, line: int) -> Any:
@@ -132,3 +134,7 @@ def _misspelt_section(name: str, value: Node, present: list[str]) -> str | None:
 
 def _holds_chains(roles: Node) -> bool:
     return any(each.text == "chain" for role in roles.children for each in role.children)
+
+
+def _has_roles(section: tuple[Node, Node] | None) -> bool:
+    return section is not None and any(each.text == "roles" for each in section[1].children)

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from turnout.base import places
+from turnout.base.log import warn
 from turnout.base.text import quoted
 from turnout.errors import ConfigError
 from turnout.policy.compiler import compile_policy
@@ -21,17 +22,24 @@ def table_at(name: str | None, config: Path | None) -> Table:
     revision, _, file = name.partition(":")
     policy = places.locate_config(config)
     folder = Path.cwd() if file or not policy else places.project_of_config(policy)
-    if name.startswith("-") or _git(folder, "rev-parse", "--verify", f"{revision}^{{tree}}") is None:
-        raise ConfigError(f"{quoted(name)} is neither a file nor a git revision here. In CI, fetch the revision first.")
-    candidates = [os.path.relpath(policy, folder)] if policy else []
-    if not (config or os.environ.get("TURNOUT_CONFIG")):
+    if (
+        name.startswith("-")
+        or ".." in revision
+        or _git(folder, "rev-parse", "--verify", f"{revision}^{{tree}}") is None
+    ):
+        fix = "Give the two ends of a range as OLD and NEW." if ".." in revision else "In CI, fetch the revision first."
+        raise ConfigError(f"{quoted(name)} is neither a file nor a git revision here. {fix}")
+    candidates = [os.path.relpath(os.path.realpath(policy), os.path.realpath(folder))] if policy else []
+    candidates += [os.path.relpath(policy, folder)] if policy else []
+    if not policy or policy.name in places.CONFIG_NAMES:  # it may have moved between the usual places
         candidates += places.CONFIG_NAMES
     for blob in [name] if file else [f"{revision}:./{each}" for each in candidates]:
         if (data := _git(folder, "cat-file", "blob", blob)) is not None:
             return _table_in(data, blob)
     if file:
         raise ConfigError(f"Revision {quoted(revision)} has no file {quoted(file)}.")
-    return Table.empty()  # the change that adds the first policy
+    warn(f"Revision {quoted(revision)} has no policy at {candidates[0]}, so every role counts as new.")
+    return Table.empty()
 
 
 def _table_in(data: bytes, source: str) -> Table:

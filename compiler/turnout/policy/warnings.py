@@ -48,6 +48,9 @@ def _doubtful_elements(source: Source, chain: Chain, adapters: Adapters) -> Iter
         subject = f"{describe(where)} ({printable(element.name)})"
         if "conformance" not in written[position]:
             yield source.problem(where, f'{subject} declares no conformance, so it is "basic".', "Declare it.")
+        if not element.name.isprintable() or any(each in element.name for each in ("“", "”", "${")):
+            fix = "Names are passed on as they are: use straight quotes, and no variable."
+            yield source.problem(where, f"{subject}: its name has characters that look like a mistake.", fix)
         if element.adapter not in known and (meant := closest(element.adapter, known, cutoff=0.7)):
             fix = f"Did you mean {quoted(meant)}? If not, declare it under turnout.adapters."
             yield source.problem(where, f"{subject}: the adapter's name looks like a typo.", fix)

@@ -52,6 +52,8 @@ def single_outages(table: Table) -> list[Scenario]:
     widest: dict[frozenset[Name], str] = {}
     for name, lost in _outages(table).items():
         widest.setdefault(frozenset(lost), name)
+    for family, lost in _families(table).items():
+        widest.setdefault(frozenset(lost), f"every {family} account")
     scenarios = (_scenario(table, [name], lost) for lost, name in widest.items())
     return [Scenario(each.down, [to for to in each.outcomes if to.row.chosen_index != 0]) for each in scenarios]
 
@@ -68,3 +70,13 @@ def _outages(table: Table) -> dict[str, set[Name]]:
         for name in filter(None, [element.adapter, vendor and f"{element.adapter}/{vendor}", element.name]):
             outages.setdefault(name, set()).add((element.adapter, element.model))
     return outages
+
+
+def _families(table: Table) -> dict[str, set[Name]]:
+    """Accounts made by `extends` share a vendor, and fall with it."""
+    adapters = Adapters(table.settings.get("adapters", {}))
+    families: dict[str, set[Name]] = {}
+    for element in table.elements():
+        if not adapters[element.adapter].multi_vendor:
+            families.setdefault(adapters[element.adapter].family, set()).add((element.adapter, element.model))
+    return families

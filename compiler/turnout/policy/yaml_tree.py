@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 import yaml
@@ -124,8 +125,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes, file: str) -> Prob
         fix = "This line or the one above has a tab: indent with spaces."
     elif "\N{NO-BREAK SPACE}".encode() in text:
         fix = "This line or the one above has a no-break space: replace it with an ordinary one."
-    elif b"${" in text or b"{model}" in text:
-        fix = "Put quotes around a value that has braces in it."
+    elif re.search(rb"\$\{|\{model\}|\w\[", text):
+        fix = "Put quotes around a value that has braces or brackets in it."
     else:
         fix = "Check the indentation, brackets and quotes here and just above."
     return Problem(file, index + 1, f"{message}.", fix)

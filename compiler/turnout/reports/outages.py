@@ -26,6 +26,7 @@ def report(history: History, format_name: str) -> str:
     if format_name == "json":
         document = {
             "ok": not history.problems,
+            "hmacs_checked": history.hmacs_checked,
             "outages": [_outage(each) for each in history.outages],
             "problems": [vars(each) for each in history.problems],
             "notes": history.notes,
@@ -55,7 +56,7 @@ def _task(task: Task) -> dict[str, object]:
 
 def _text(history: History) -> str:
     if not history.outages:
-        return "No outage was seen.\n"
+        return f"No outage was seen{', but the log does not verify' * bool(history.problems)}.\n"
     rows = [["ELEMENT", "SEEN DOWN", "SEEN BACK", "FOR", "CAUSE", "HOSTS", "RECORDS"]]
     for each in history.outages:
         lasted = span(each.back_at - each.down_at) if each.back_at else f"{span(each.last_seen_down - each.down_at)}+"
@@ -67,7 +68,7 @@ def _text(history: History) -> str:
                 lasted,
                 ", ".join(each.causes),
                 shorten(", ".join(sorted(each.hosts)), 40),
-                "good" if each.verified else "UNVERIFIED",
+                "UNVERIFIED" if not each.verified else "good" if history.hmacs_checked else "HMACs unchecked",
             ]
         )
     heading, *body = columns(rows)
