@@ -96,6 +96,15 @@ def test_an_agent_that_has_recovered_and_is_streaming_is_left_alone(ready):
     assert classes(ready.json("run", "developer", "hello")) == ["ok"]
 
 
+@pytest.mark.parametrize(("then", "expected"), [("sleep 2; break", ["ok"]), ("sleep 0.1", ["overloaded", "ok"])])
+def test_a_plain_text_cli_is_ended_only_while_its_complaints_keep_coming(ready, then, expected):
+    ready.write_policy(
+        policy({"developer": ["acme/a", "codex/b"]}, adapters={"acme": {"args": []}}, run={"patience_seconds": 1})
+    )
+    ready.install("acme", script=f"while :; do echo 'Error: 529 Overloaded, retrying' >&2; {then}; done; echo done")
+    assert classes(ready.json("run", "developer", "hello")) == expected
+
+
 def test_a_wrappers_banner_is_not_the_model_speaking(ready):
     ready.write_policy(policy(run={"first_output_seconds": 1}))
     ready.install("claude", script="echo Update available; sleep 0.2\n" + events(INIT) + "sleep 600")

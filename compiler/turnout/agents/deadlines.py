@@ -34,8 +34,8 @@ class Deadlines:
 
     def overdue(self, moment: float) -> Verdict | None:
         """The verdict with which to end the agent now, if any."""
-        transcript = self._transcript
-        trouble = transcript.failure or transcript.warning
+        transcript, quiet = self._transcript, moment - self.last_output
+        trouble = transcript.failure or self._standing_warning(quiet)
         # Patience rests while the model streams, but only something completed renews it: streams get cut too.
         self._troubled_seconds += (moment - self._last_look) * self._was_troubled
         self._last_look, self._was_troubled = moment, bool(trouble and trouble.fails_over)
@@ -43,7 +43,6 @@ class Deadlines:
             return trouble if self._troubled_seconds >= self._patience(trouble) else None
         if not transcript.warnings_in_a_row:
             self._troubled_seconds = 0
-        quiet = moment - self.last_output
         if transcript.succeeded or trouble:
             return (trouble or Verdict(OK)) if quiet >= _LINGER_SECONDS else None
         limit = self._limits.silence_seconds
@@ -51,6 +50,16 @@ class Deadlines:
             limit = min(limit, self._limits.first_output_seconds)
             quiet = quiet if transcript.has_spoken else moment - self._started
         return Verdict("timeout", message=f"no answer for {span(limit)}") if quiet >= limit else None
+
+    def _standing_warning(self, quiet: float) -> Verdict | None:
+        transcript, warning = self._transcript, self._transcript.warning
+        if self._dialect == "gemini" and transcript.open_tools > 0:
+            return None  # its tools call models of their own
+        if self._dialect == "text" and warning and FAILURES[warning.kind].transient:
+            # It may get through and work on in silence, so only complaints that keep coming count.
+            keeps_coming = transcript.warnings_in_a_row > 2 and quiet < self._limits.patience_seconds / 2
+            return warning if keeps_coming else None
+        return warning
 
     def _awaits_first_word(self) -> bool:
         # A plain-text CLI may print nothing until it is done. Qwen Code retries in silence, in mid-task too.

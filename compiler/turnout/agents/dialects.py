@@ -160,8 +160,8 @@ def _gemini(event: Event) -> News | None:
             return News(progress=True, answer=_text(event, "content"), answer_continues=True)
         case "tool_use":
             return News(progress=True, tools_started=(_text(event, "tool_name"),))
-        case "message" | "tool_result":
-            return News()
+        case "message" | "tool_result" as kind:
+            return News(tools_finished=int(kind == "tool_result"))
         case "error":
             return News(retrying=Complaint(_text(event, "message")) if event.get("severity") == "error" else None)
         case "result" | None if _get(event, "error", "type") or (event.get("type") and event.get("error")):

@@ -60,7 +60,7 @@ def launch(
     model: str | None,
     prompt: str,
     deadline: float,
-    on_tick: Callable[[Transcript], None] = _ignore,
+    on_tick: Callable[[Transcript], None] | None = None,
 ) -> Ending:
     """`deadline` is on the monotonic clock."""
     try:
@@ -75,7 +75,7 @@ def launch(
         return Ending(verdict, misconfigured=not isinstance(error, OSError))
     transcript = Transcript(adapter, prompt)
     with child:
-        ending = _Watch(job, child, transcript, adapter.output).until_over(deadline, on_tick)
+        ending = _Watch(job, child, transcript, adapter.output).until_over(deadline, on_tick or _ignore)
     if transcript.answer_was_cut:
         job.on_progress("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
     # Whatever reaches an adapter by `${VAR}` is treated as a secret, whatever its name.

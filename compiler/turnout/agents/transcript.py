@@ -33,7 +33,7 @@ class Transcript:
         self._first_is_event: bool | None = None
         self._last_is_event = self._opened = self._stderr_echoes = self._answer_is_open = False
         self._limit: Verdict | None = None
-        self._open_tools = 0
+        self.open_tools = 0
         self.model = ""
         self.has_spoken = self.has_progressed = self.succeeded = self.awaits_model = False
         self.warning: Verdict | None = None  # a provider failure that the CLI is still retrying
@@ -61,12 +61,10 @@ class Transcript:
         for line in (voices.COLOUR.sub("", each[:LONGEST_MESSAGE]) for each in lines):
             self._stderr.append(line)
             self._stderr_echoes |= voices.starts_an_echo(self._adapter.output, line)
-            if self._stderr_echoes or line in self._prompt:
-                continue
-            if cause := voices.retry_notice(self._adapter.output, line):
-                self._warn(Complaint(cause), now)
-            elif voices.opens_with_rule(line, self._adapter.failures):
-                self._warn(Complaint(line), now)
+            cause = voices.retry_notice(self._adapter.output, line)
+            if cause or voices.opens_with_rule(line, self._adapter.failures):
+                if not self._stderr_echoes and line not in self._prompt:
+                    self._warn(Complaint(cause or line), now)
             elif self.warning and line.startswith("Suggested retry after"):  # Gemini's notice spans lines
                 self.warning = self._judge(Complaint(f"{self.warning.message} {line}"), now)
 
@@ -132,8 +130,8 @@ class Transcript:
             self.has_progressed = True
             self.warning, self.warnings_in_a_row, self.failure, self._limit = None, 0, None, None
         self.succeeded |= news.succeeded
-        self._open_tools += len(news.tools_started) - news.tools_finished
-        self.awaits_model |= bool(news.tools_finished) and not self._open_tools
+        self.open_tools += len(news.tools_started) - news.tools_finished
+        self.awaits_model |= bool(news.tools_finished) and not self.open_tools
         self._answer_is_open &= not news.tools_started
         if news.answer is not None:
             if not (news.answer_continues and self._answer_is_open):

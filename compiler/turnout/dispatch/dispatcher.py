@@ -63,8 +63,8 @@ class Dispatcher:
             return route
         raise known.plan.refusal()
 
-    def plan(self, chain: Chain, role: str, avoid: Avoided) -> Plan:
-        return self._survey(chain, role, self._clock(), avoid).plan
+    def plan(self, chain: Chain, avoid: Avoided) -> Plan:
+        return self._survey(chain, chain.role, self._clock(), avoid).plan
 
     def dispatch(self, role: str, task_id: str, avoid: Avoided | None) -> tuple[Route, Plan | None]:
         """`avoid` comes from a run, which will report: the mere end of its lease restores nothing."""

@@ -1,0 +1,99 @@
+"""Health as one run sees it: what has failed under it, the trial that it holds, and the wait for a return."""
+
+import time
+from collections.abc import Callable
+
+from turnout.agents.failures import FAILURES, OK, TASK_FAILED, Verdict
+from turnout.agents.launch import Ending, Job
+from turnout.agents.transcript import Transcript
+from turnout.base.log import warn
+from turnout.base.times import rfc3339, span
+from turnout.dispatch.dispatcher import Avoided, Dispatcher
+from turnout.dispatch.route import Route
+from turnout.errors import StateError
+from turnout.health import machine, status
+from turnout.health.machine import State
+from turnout.health.store import Snapshot
+from turnout.table.model import Chain, Element
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0
+
+
+class RunHealth:
+    def __init__(self, dispatcher: Dispatcher, job: Job, chain: Chain) -> None:
+        self._dispatcher, self._monitor, self._job, self._chain = dispatcher, dispatcher.monitor, job, chain
+        self._own_failures: State = {}
+        self._store_knows = self._monitor.probing  # of this run's failures
+        self.seconds_waited = 0.0
+
+    def avoided(self) -> Avoided:
+        """What has failed in this run is tried again only when it is back and nothing else is left."""
+        failed = self._failed_here(as_of=0)  # before any cooldown's end, so that every failure counts
+        if not failed or self._dispatcher.plan(self._chain, failed).route:
+            return failed
+        return {} if self._store_knows else self._failed_here(as_of=self._job.clock())
+
+    def wait_for_a_return(self, budget: float) -> bool:
+        """Watches health, not just the clock: a release or another job's trial may end the wait early."""
+        job, announced = self._job, False
+        while budget and not job.stop.signal:
+            plan = self._dispatcher.plan(self._chain, self.avoided())
+            if plan.route:
+                return True
+            chance = min((each.next_chance for each in plan.statuses if each.next_chance), default=None)
+            if chance is None or max(chance - job.clock(), 0) > budget - self.seconds_waited:
+                job.on_progress("no element is expected back within --wait")
+                break
+            if not announced:
+                job.on_progress(f"every element is down; waiting {span(chance - job.clock())}, until {rfc3339(chance)}")
+                announced = True
+            started = time.monotonic()
+            time.sleep(min(max(chance - job.clock(), _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            self.seconds_waited += time.monotonic() - started
+        return False
+
+    def lease_keeper(self, route: Route) -> Callable[[Transcript], None]:
+        """A long trial keeps its lease alive, until the model is clearly at work."""
+        interval, lease = self._monitor.lease_seconds / 3, route.lease
+        next_renewal = time.monotonic() + interval
+
+        def on_tick(transcript: Transcript) -> None:
+            nonlocal next_renewal, lease
+            if lease and time.monotonic() >= next_renewal:
+                next_renewal = time.monotonic() + interval
+                if transcript.has_progressed and not (transcript.warning or transcript.failure):
+                    self._share(route, Verdict(OK))
+                    lease = None
+                else:
+                    self._monitor.renew(lease)
+
+        return on_tick
+
+    def record(self, route: Route, ending: Ending) -> None:
+        verdict, now = ending.verdict, self._job.clock()
+        if verdict.fails_over:
+            self._own_failures = machine.fail(self._own_failures, self._target(route), verdict, now, now)
+        if ending.misconfigured:
+            verdict, self._store_knows = Verdict(TASK_FAILED), False
+        elif route.lease and verdict.kind == TASK_FAILED and ending.provider_answered:
+            verdict = Verdict(OK)  # the task failed, but the provider has passed its trial
+        self._share(route, verdict)
+
+    def _share(self, route: Route, verdict: Verdict) -> None:
+        try:
+            self._monitor.record(self._target(route), verdict, route.dispatched_at, route.lease)
+        except StateError as error:
+            warn(str(error))
+            self._store_knows = False
+
+    def _failed_here(self, as_of: float) -> Avoided:
+        snapshot, presumed = Snapshot(self._own_failures, as_of), status.presumed(self._job.clock())
+        found = {each: status.status_of(self._target(each), presumed, 0, snapshot) for each in self._chain.elements}
+        return {
+            element: each._replace(detail=f"{FAILURES[each.cause].summary}, earlier in this run")
+            for element, each in found.items()
+            if each.cause
+        }
+
+    def _target(self, named: Route | Element) -> machine.Target:
+        return self._monitor.target(str(named.adapter), str(named.model))
