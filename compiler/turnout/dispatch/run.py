@@ -82,10 +82,9 @@ class Run:
 
     def _attempt(self, route: Route, prompt: str) -> Ending:
         started, adapter, health = time.monotonic(), self._monitor.adapters[str(route.adapter)], self._health
+        keep_lease = health.lease_keeper(route) if health else None
         try:
-            ending = launch(
-                self._job, adapter, route.model, prompt, self._deadline, health and health.lease_keeper(route)
-            )
+            ending = launch(self._job, adapter, route.model, prompt, self._deadline, keep_lease)
         except BaseException:
             if route.lease:
                 self._monitor.give_back(route.lease)
