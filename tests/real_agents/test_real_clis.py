@@ -16,8 +16,6 @@ OUTAGES = {
     "stream_cut": "unreachable",
     "midtask_quota": "quota_exhausted",
 }
-# Qwen Code says nothing while it retries these, so only its silence shows.
-SILENT = {("qwen", each) for each in ("rate_limit", "quota", "overloaded", "refused", "midtask_quota")}
 
 
 def limits(expected):
@@ -45,7 +43,7 @@ def test_too_long_a_prompt_does_not_fail_over(tmp_path, cli):
 @pytest.mark.parametrize("cli", ELEMENTS)
 @pytest.mark.parametrize("scenario", OUTAGES)
 def test_each_outage_is_named_and_survived(tmp_path, cli, scenario):
-    expected = "timeout" if (cli, scenario) in SILENT else OUTAGES[scenario]
+    expected = OUTAGES[scenario]
     fallback = "codex" if cli == "claude" else None
     run = run_isolated(tmp_path, cli, scenario, fallback=fallback, limits=limits(expected))
     assert (run["exit_code"], classes(run)) == (0, [expected, "ok"]), run["progress"]

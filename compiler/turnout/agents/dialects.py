@@ -1,5 +1,6 @@
 """Each CLI's structured events, translated into what they say about the run. No I/O."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from turnout.agents import voices
 from turnout.agents.failures import TASK_FAILED
 from turnout.agents.rules import Complaint
+from turnout.base.times import parse_moment
 
 Event = dict[str, Any]
 
@@ -24,6 +26,7 @@ _CLAUDE_ERRORS = {
 class News:
     opens: bool = False  # the CLI's first event, which no plain answer looks like
     model: str = ""
+    session: str = ""
     streaming: bool = False  # the model has begun to answer, though the stream may still be cut
     progress: bool = False  # the model has completed something, so the provider works
     tools_started: tuple[str, ...] = ()
@@ -64,7 +67,8 @@ def _claude(event: Event) -> News | None:
             was_cut = _get(event, "data", "preserveText")  # any other cause is on stderr
             return News(retrying=Complaint("the stream was cut", fallback="unreachable") if was_cut else None)
         case "system", subtype:
-            return News(opens=subtype == "init", model=_text(event, "fallback_model") or _text(event, "model"))
+            model = _text(event, "fallback_model") or _text(event, "model")
+            return News(opens=subtype == "init", model=model, session=_text(event, "session_id"))
         case "stream_event", _:
             return News(streaming=_text(event, "event", "type").startswith(("message_", "content_block_")))
         case "rate_limit_event", _:
@@ -130,6 +134,20 @@ def _claude_result(event: Event) -> News:
 def _claude_complaint(event: Event, text: str, fallback: str) -> Complaint:
     code = f"{_text(event, 'api_error')} {_text(event, 'api_error_type')}"
     return Complaint(text, _whole(event, "api_error_status"), code, fallback)
+
+
+def qwen_failed_request(line: bytes, session: str, since: float) -> Complaint | None:
+    """The error in a line of Qwen Code's session file, if it is the main agent's own."""
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    event = _get(record, "systemPayload", "uiEvent")
+    is_main = _text(event, "prompt_id").startswith(f"{session}########")  # not a subagent, or a side query
+    is_new = (parse_moment(_text(record, "timestamp")) or 0) >= since
+    if _text(event, "event.name") == "qwen-code.api_error" and is_main and is_new:
+        return Complaint(_text(event, "error_message"), _whole(event, "status_code"))
+    return None
 
 
 def _codex(event: Event) -> News | None:

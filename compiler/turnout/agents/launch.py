@@ -13,6 +13,7 @@ from turnout.agents.classify import redacted
 from turnout.agents.deadlines import Deadlines, Limits
 from turnout.agents.failures import FAILURES, TASK_FAILED, Verdict
 from turnout.agents.process import STDOUT, Child
+from turnout.agents.qwen_session import QwenSession
 from turnout.agents.transcript import Transcript
 from turnout.base import places, secrets
 from turnout.errors import ConfigError
@@ -68,6 +69,7 @@ def launch(
             raise ConfigError(_how_to_declare(adapter))
         environ = {**adapter.environment(os.environ), "PWD": str(job.folder)}
         argv = [places.program_path(adapter.binary, job.project), *adapter.arguments(model)]
+        session = QwenSession(environ, job.folder) if adapter.output == "qwen" else None
         child = Child(argv, environ, job.folder, prompt.encode(errors="surrogateescape"))
     except (ConfigError, OSError, ValueError) as error:
         reason = f"{adapter.binary}: {error.strerror}" if isinstance(error, OSError) else str(error)
@@ -75,7 +77,7 @@ def launch(
         return Ending(verdict, misconfigured=not isinstance(error, OSError))
     transcript = Transcript(adapter, prompt)
     with child:
-        ending = _Watch(job, child, transcript, adapter.output).until_over(deadline, on_tick or _ignore)
+        ending = _Watch(job, child, transcript, adapter.output, session).until_over(deadline, on_tick or _ignore)
     if transcript.answer_was_cut:
         job.on_progress("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
     # Whatever reaches an adapter by `${VAR}` is treated as a secret, whatever its name.
@@ -92,8 +94,10 @@ def _how_to_declare(adapter: Adapter) -> str:
 
 
 class _Watch:
-    def __init__(self, job: Job, child: Child, transcript: Transcript, dialect: str) -> None:
-        self._job, self._child, self._transcript = job, child, transcript
+    def __init__(
+        self, job: Job, child: Child, transcript: Transcript, dialect: str, session: QwenSession | None
+    ) -> None:
+        self._job, self._child, self._transcript, self._session = job, child, transcript, session
         self._deadlines = Deadlines(transcript, job.limits, dialect, time.monotonic())
         self._announced: str | None = None
 
@@ -102,6 +106,7 @@ class _Watch:
         while child.exit_code is None:
             for stream, chunk in child.read(_TICK_SECONDS):
                 self._take(stream, chunk)
+            self._follow_session()
             on_tick(self._transcript)
             if job.stop.signal:
                 child.end(job.stop.signal, grace=5)
@@ -127,7 +132,16 @@ class _Watch:
         else:
             transcript.feed_stderr(chunk, job.clock())
         self._deadlines.last_output = time.monotonic()
+        self._announce_retries()
+
+    def _follow_session(self) -> None:
+        for complaint in self._session.failed_requests(self._transcript.session) if self._session else ():
+            self._transcript.feed_failed_request(complaint, self._job.clock())
+            self._announce_retries()
+
+    def _announce_retries(self) -> None:
+        transcript = self._transcript
         kind = transcript.warning.kind if transcript.warning and not transcript.failure else None
         if kind and kind != self._announced:
-            job.on_progress(f"  the CLI is retrying: {FAILURES[kind].summary}")
+            self._job.on_progress(f"  the CLI is retrying: {FAILURES[kind].summary}")
         self._announced = kind

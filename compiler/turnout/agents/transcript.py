@@ -34,7 +34,7 @@ class Transcript:
         self._last_is_event = self._opened = self._stderr_echoes = self._answer_is_open = False
         self._limit: Verdict | None = None
         self.open_tools = 0
-        self.model = ""
+        self.model = self.session = ""
         self.has_spoken = self.has_progressed = self.succeeded = self.awaits_model = False
         self.warning: Verdict | None = None  # a provider failure that the CLI is still retrying
         self.warnings_in_a_row = 0  # since the model last completed something
@@ -67,6 +67,11 @@ class Transcript:
                     self._warn(Complaint(cause or line), now)
             elif self.warning and line.startswith("Suggested retry after"):  # Gemini's notice spans lines
                 self.warning = self._judge(Complaint(f"{self.warning.message} {line}"), now)
+
+    def feed_failed_request(self, complaint: Complaint, now: float) -> None:
+        """One that the CLI noted elsewhere than in its output. If the model has spoken since, it is over."""
+        if self.awaits_model or not self.has_spoken:
+            self._warn(complaint, now)
 
     @property
     def answer(self) -> str:
@@ -121,7 +126,7 @@ class Transcript:
         return found
 
     def _take_progress(self, news: News) -> None:
-        self.model = news.model or self.model
+        self.model, self.session = news.model or self.model, self.session or news.session
         if news.opens and not self._opened:
             self._opened, self.has_spoken = True, False  # what came before was not the model
         if news.streaming or news.progress:
