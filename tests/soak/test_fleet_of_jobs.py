@@ -74,6 +74,7 @@ def test_no_job_is_lost_while_any_element_is_healthy(site, jobs):
     assert len(claimed) == jobs
     assert claimed <= set((site.root / "finished").read_text().splitlines())
     assert {each["kind"] for each in site.json("audit", "ack", "--reason", "kill -9")["signed_off"]} <= {"tear"}
+    assert site.json("audit", "verify")["receipts"] >= jobs
     for receipt in site.receipts():
         counts[receipt["reason"]] += 1
         if receipt["chosen_index"] >= 0:
