@@ -157,3 +157,9 @@ def test_a_terminal_gets_a_progress_bar(ready):
     ready.run("audit", "verify", stderr=its_end)
     assert b"100%" in os.read(terminal, 65536)
     assert ready.run("audit", "verify").stderr == ""
+
+
+def test_a_folder_that_cannot_be_listed_is_a_problem_of_the_log(ready):
+    ready.run("route", "developer")
+    (ready.audit / "archive").symlink_to("archive")  # unlike a permission, a loop stops root too
+    assert "unreadable" in [each["kind"] for each in ready.json("audit", "verify", code=1)["problems"]]

@@ -33,7 +33,7 @@ class Segment(NamedTuple):
 
 def list_segments(folder: Path) -> list[Segment]:
     found = []
-    for live, place in ((False, f"{folder}/archive"), (True, str(folder))):
+    for live, place in ((True, str(folder)), (False, f"{folder}/archive")):
         with suppress(FileNotFoundError):
             for match in filter(None, map(_NAME.fullmatch, os.listdir(place))):
                 found.append(Segment(match[1], live and match[0] == match[1], f"{place}/{match[0]}"))

@@ -1,5 +1,6 @@
 """Checking and reading the audit log."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -182,12 +183,16 @@ def _log_folder(given: Path | None, config: Path | None) -> Path:
     if given is None:
         return options.audit_folder(config)
     inside = (given / places.WORK_FOLDER / "audit", given / "audit")
-    return given if any(given.glob("*.jsonl")) else next((each for each in inside if each.is_dir()), given)
+    return given if any(given.glob("*.jsonl")) else next((each for each in inside if os.path.isdir(each)), given)
 
 
 def _key_for(log: Path) -> Key | None:
     """Where there is no log, that is the news, not that there is no key either."""
-    return read_key(key_path()) if log.is_dir() and segments.list_segments(log) else None
+    try:
+        has_log = log.is_dir() and segments.list_segments(log)
+    except OSError:
+        return _key_if_any()  # the verifier reports what it cannot read
+    return read_key(key_path()) if has_log else None
 
 
 def _key_if_any() -> Key | None:
