@@ -60,6 +60,9 @@ def test_whatif_against_brute_force(table, data):
     assert {role for each in single_outages(table) for role in each.refused} == fatal
 
 
+LOWER_FLOOR = EXAMPLE_POLICY.replace("floor: advanced", "floor: basic", 1)
+
+
 @pytest.fixture
 def committed(site):
     site.write_policy(EXAMPLE_POLICY)
@@ -113,9 +116,12 @@ def test_single_points_of_failure(site):
     ]
 
 
-def test_two_accounts_of_one_vendor_are_a_single_point_of_failure(site):
-    site.write_policy(policy({"dev": ["claude/opus", "team/opus"]}, adapters={"team": {"extends": "claude"}}))
-    assert "failure: every claude account, for dev" in site.run("whatif", code=1).stdout
+@pytest.mark.parametrize(
+    ("cli", "model", "vendor"), [("claude", "opus", "claude"), ("opencode", "anthropic/opus", "opencode/anthropic")]
+)
+def test_two_accounts_of_one_vendor_are_a_single_point_of_failure(site, cli, model, vendor):
+    site.write_policy(policy({"dev": [f"{cli}/{model}", f"team/{model}"]}, adapters={"team": {"extends": cli}}))
+    assert f"failure: every {vendor} account, for dev" in site.run("whatif", code=1).stdout
 
 
 def test_diff_follows_a_policy_that_has_moved_or_is_a_link(committed):
@@ -129,3 +135,33 @@ def test_diff_follows_a_policy_that_has_moved_or_is_a_link(committed):
     committed.git("add", ".")
     committed.git("commit", "-m", "link")
     assert committed.json("diff", "HEAD")["changes"] == []
+    (committed.project / "lower.yaml").write_text(LOWER_FLOOR)
+    committed.config.unlink()
+    committed.config.symlink_to("lower.yaml")
+    assert committed.json("diff", "HEAD", code=1)["worse_roles"] == ["developer"]
+
+
+def test_diff_reads_the_file_that_was_in_force_at_the_revision(committed):
+    in_force = committed.project / ".bernstein/bernstein.yaml"
+    in_force.parent.mkdir()
+    in_force.write_text(EXAMPLE_POLICY)
+    committed.write_policy(LOWER_FLOOR)
+    committed.git("add", ".")
+    committed.git("commit", "-m", "two files")
+    in_force.unlink()
+    assert committed.json("diff", "HEAD", code=1)["worse_roles"] == ["developer"]
+
+
+def test_diff_finds_a_project_below_the_repositorys_root_and_never_passes_on_nothing(site):
+    service = site.project / "service"
+    service.mkdir()
+    site.git("init")
+    for content in (EXAMPLE_POLICY, LOWER_FLOOR):
+        (service / "bernstein.yaml").write_text(content)
+        site.git("add", ".")
+        site.git("commit", "-m", "policy")
+    site.run("diff", "HEAD^", "HEAD", cwd=service, code=1)
+    site.run("diff", "HEAD^:./bernstein.yaml", cwd=service, code=1)
+    site.run("diff", "HEAD^", "HEAD", "--config", "service/bernstein.yaml", code=1)
+    for wrong in ([], ["--config", "service/bernstien.yaml"]):
+        assert "Neither revision" in site.run("diff", "HEAD^", "HEAD", *wrong, code=2).stderr

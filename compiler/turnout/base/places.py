@@ -11,11 +11,14 @@ TABLE_NAME = "routing-table.json"
 WORK_FOLDER = ".sdd"
 
 
+def named_config(given: str | os.PathLike[str] | None) -> Path | None:
+    named = given or os.environ.get("TURNOUT_CONFIG")
+    return Path(os.path.expanduser(named)) if named else None
+
+
 def locate_config(given: str | os.PathLike[str] | None) -> Path | None:
     """The file that was named, whether it exists or not, else the first of the usual names that does."""
-    if named := given or os.environ.get("TURNOUT_CONFIG"):
-        return Path(os.path.expanduser(named))
-    return next((Path(name) for name in CONFIG_NAMES if os.path.exists(name)), None)
+    return named_config(given) or next((Path(name) for name in CONFIG_NAMES if os.path.exists(name)), None)
 
 
 def find_config(given: str | os.PathLike[str] | None) -> Path:

@@ -29,10 +29,10 @@ def diff_command(old: str, new: str | None, format_name: str | None, config: Pat
     Example:
       turnout diff origin/main --format markdown
     """
-    from turnout.policy.versions import table_at
+    from turnout.policy.versions import tables_to_compare
 
     format_name = options.chosen_format(format_name, as_json)
-    changes = diff(table_at(old, config), table_at(new, config))
+    changes = diff(*tables_to_compare(old, new, config))
     if format_name == "json":
         output.print_json(review.diff_document(changes))
     else:

@@ -77,6 +77,7 @@ def _families(table: Table) -> dict[str, set[Name]]:
     adapters = Adapters(table.settings.get("adapters", {}))
     families: dict[str, set[Name]] = {}
     for element in table.elements():
-        if not adapters[element.adapter].multi_vendor:
-            families.setdefault(adapters[element.adapter].family, set()).add((element.adapter, element.model))
+        adapter = adapters[element.adapter]
+        family = "/".join(filter(None, [adapter.family, adapter.vendor(element.model)]))
+        families.setdefault(family, set()).add((element.adapter, element.model))
     return families
