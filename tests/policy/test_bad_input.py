@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from support.site import EXAMPLE_POLICY, policy
@@ -64,12 +66,38 @@ def test_a_mistake_is_named_with_its_line_and_fix(text, line, words):
         "{state: {url: 'redis://:hunter2pass@cache/0'}}",
         "{adapters: {a: {env: {ANTHROPIC_API_KEY: hunter2pass}}}}",
         "{adapters: {a: {args: [--api-key, hunter2pass]}}}",
+        "{adapters: {a: {args: ['--api-key hunter2pass']}}}",
+        "{state: {url: 'redis://hunter2pass@host/0'}}",
+        "{notify: [env, PAGER_TOKEN=hunter2pass, ./page.sh]}",
+        "{notify: [curl, -u, 'bot:hunter2pass']}",
+        "{notify: [sh, -c, 'curl -s --user bot:hunter2pass https://example.com']}",
+        "{notify: [curl, -H, 'Authorization: Token hunter2pass']}",
+        "{notify: [curl, 'https://example.com/?access_token=hunter2pass']}",
+        "{notify: [curl, 'https://hooks.slack.com/services/T0/B0/hunter2pass']}",
     ],
 )
 def test_a_literal_secret_is_refused_and_not_repeated(settings):
     (problem,) = problems(f"{CHAIN}turnout: {settings}\n")
     assert "literal password or key" in problem.message
     assert "hunter2pass" not in str(problem)
+
+
+def test_a_key_is_not_repeated_in_another_error():
+    found = problems(CHAIN + "turnout: {adapters: {a: {env: {MY_KEY=sk-ant-hunter2pass-hunter2pass}}}}")
+    assert "hunter2pass" not in str(found)
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["python", "-u", "page.py", "--max-tokens=100", "--user", "bot", "--token-file", "token.txt"],
+        ["docker", "run", "--user", "1000:1000", "pager"],
+        ["sh", "-c", 'curl -u bot:$PASSWORD -H "Authorization: Token $PAGER_TOKEN" --token "$TOKEN" host'],
+    ],
+)
+def test_what_only_names_a_secret_is_accepted(argv):
+    table = compile_policy(f"{CHAIN}turnout: {{notify: {json.dumps(argv)}}}".encode(), "policy").table
+    assert table.settings["notify"] == argv
 
 
 def test_too_many_rows_are_refused_before_they_are_expanded(site):
@@ -125,3 +153,21 @@ def test_a_weak_chain_warns_and_fails_strict(site, chain, words):
     site.write_policy(policy({"dev": chain}, adapters={"team": {"extends": "claude"}}))
     assert words in site.run("validate").stderr
     assert len(site.json("validate", "--strict", code=1)["warnings"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("addition", "words"),
+    [
+        ("qa:\n  chain: [{adapter: claude, model: opus}]\n", "looks like a role"),
+        ("turnout: {adapters: {cluade: {args: [--verbose]}}}\n", 'Did you mean "claude"'),
+    ],
+)
+def test_what_is_written_and_has_no_effect_warns(site, addition, words):
+    site.write_policy(EXAMPLE_POLICY + addition)
+    assert words in site.run("validate", "--strict", code=1).stderr
+
+
+def test_a_role_made_from_a_top_level_anchor_is_no_stray(site):
+    role = json.dumps(policy()["provider_availability"]["roles"]["developer"])
+    site.write_policy(f"base: &base {role}\nprovider_availability: {{roles: {{dev: {{<<: *base}}}}}}")
+    assert site.json("validate", "--strict")["warnings"] == []

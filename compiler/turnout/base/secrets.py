@@ -10,8 +10,15 @@ KEY_SHAPE = re.compile(
     r"\b(?:sk-[\w*-]{16,}|AIza[\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abpr]-[\w-]{10,}"
     r"|AKIA[A-Z0-9]{16}|eyJ[\w-]{10,2000}\.[\w.-]{10,})"
 )
-URL_PASSWORD = re.compile(r"://[^/:@\s]{0,200}:([^\s]{1,500})@|[?&](?:password|key|token)=([^&\s]+)", re.I)
-BEARER = re.compile(r"\b(?:bearer|x-api-key:|api[ _-]?key(?: provided)?[:=]) ?([^\s\"',]{8,})", re.I)
+URL_PASSWORD = re.compile(
+    r"://[^/:@\s]{0,200}:([^\s]{1,500})@|rediss?://([^/:@\s]{1,500})@"
+    r"|[?&](?:\w{1,30}_)?(?:password|key|token|secret)=([^&\s]+)"
+    r"|(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([^\s\"']+)",
+    re.I,
+)
+BEARER = re.compile(
+    r"\b(?:bearer|authorization: ?(?:token|basic)|x-api-key:|api[ _-]?key(?: provided)?[:=]) ?([^\s\"',]{8,})", re.I
+)
 _SECRET_NAME = re.compile(r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I)
 _SHORTEST_SECRET = 6
 

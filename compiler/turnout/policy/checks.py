@@ -15,6 +15,9 @@ from turnout.policy.source import ROLES, Source, Where
 MAX_CHAIN = 12
 MAX_ROWS = 262_144
 _ADAPTERS: Where = ("turnout", "adapters")
+_LABEL_AND_VALUE = re.compile(r"(?<!\S)(--[\w-]{1,60}(?= [^-])|[\w-]{1,60}(?==))[= ](\S+)")
+_CURL_PASSWORD = re.compile(r"\bcurl\b.{0,500}? (?:-u|--user)[= ][^\s:]{0,200}:(\S+)")
+_VARIABLE = re.compile(r"\$\{\w+\}|^[\"']?\$[A-Z_]+[\"']?$")  # ours, or that of a shell which the user runs
 
 
 def too_many_rows(source: Source) -> Problem | None:
@@ -82,20 +85,29 @@ def _unusable_settings(source: Source, where: Where, value: object, label: str =
         for index, (before, item) in enumerate(zip(["", *value], value, strict=False)):
             flag = before if isinstance(before, str) and before.startswith("--") else ""
             yield from _unusable_settings(source, (*where, index), item, flag)
+        if _any_literal(_CURL_PASSWORD.findall(" ".join(map(str, value)))):
+            yield _literal_secret(source, where)
     elif isinstance(value, float) and math.isnan(value):
         yield source.problem(where, f"{describe(where)} is not a number.", "Write a number.")
     elif isinstance(value, str) and "failures" not in where and _is_literal_secret(label, value):
-        message = f"{describe(where)} holds a literal password or key, which would be committed with the table."
-        yield source.problem(where, message, 'Keep it in the environment. In env and state.url, write "${NAME}".')
+        yield _literal_secret(source, where)
+
+
+def _literal_secret(source: Source, where: Where) -> Problem:
+    message = f"{describe(where)} holds a literal password or key, which would be committed with the table."
+    return source.problem(where, message, 'Keep it in the environment. In env and state.url, write "${NAME}".')
 
 
 def _is_literal_secret(label: str, value: str) -> bool:
-    if value.startswith("--"):
-        label, _, value = value.partition("=")
-    candidates = [value] if secrets.names_a_secret(label) else []
+    labelled = [(label, value), *(match.groups() for match in _LABEL_AND_VALUE.finditer(value))]
+    candidates = [text for name, text in labelled if secrets.names_a_secret(name)]
     for pattern in (secrets.KEY_SHAPE, secrets.URL_PASSWORD, secrets.BEARER):
         candidates += [match[match.lastindex or 0] for match in pattern.finditer(value)]
-    return any(each and not secrets.REFERENCE.search(each) for each in candidates)
+    return _any_literal(candidates)
+
+
+def _any_literal(candidates: list[str]) -> bool:
+    return any(each and not _VARIABLE.search(each) for each in candidates)
 
 
 def _mapping(value: Any, *keys: str | int) -> dict[Any, Any]:

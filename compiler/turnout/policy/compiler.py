@@ -1,8 +1,9 @@
 """The one way from a policy's bytes to its table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+from turnout.base import secrets
 from turnout.errors import PolicyError, Problem
 from turnout.policy import checks, shape
 from turnout.policy.expand import expand
@@ -31,6 +32,7 @@ def compile_policy(data: bytes, file: str) -> Compiled:
         raise PolicyError([refusal])
     found = list(islice(chain(source.problems, shape.problems(source), checks.problems(source)), MAX_PROBLEMS))
     if found:
+        found = [replace(each, message=secrets.redact(each.message, {})) for each in found]
         problems = sorted(dict.fromkeys(found), key=lambda problem: problem.line or 0)
         if len(found) == MAX_PROBLEMS:
             problems.append(Problem(file, None, f"stopped after {MAX_PROBLEMS} problems.", "Fix these first."))

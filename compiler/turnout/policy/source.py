@@ -19,6 +19,7 @@ SECTIONS = {
     "role_model_policy": {"default"},
 }
 _FIXED_KEYS = ("cli", "provider", "model")
+_SET_ASIDE = ("x-", ".", "_")  # how people name a top-level key that no tool is to read
 
 _TAG = "tag:yaml.org,2002:"
 _MEANINGS = {"bool": "true or false", "int": "a number", "float": "a number", "timestamp": "a date", "null": "null"}
@@ -34,6 +35,7 @@ class Source:
         self.problems: list[Problem] = []
         self.data: dict[str, Any] = {}
         self._places: dict[Where, tuple[int, Node]] = {}
+        self._foreign: list[tuple[Node, Node]] = []
         if root := yaml_tree.parse(data, file):
             self._read_top_level(root)
 
@@ -46,6 +48,16 @@ class Source:
     def spelling(self, where: Sequence[str | int]) -> str:
         """A scalar as it was typed: `5.10`, where the value is 5.1."""
         return self._places[tuple(where)][1].text
+
+    def stray_roles(self) -> list[Node]:
+        """The top-level keys that hold a chain of elements, which no role takes up through an alias."""
+        used = {node for _, node in self._places.values()}
+        return [
+            key
+            for key, value in self._foreign
+            for name, chain in (value.pairs() if value.kind == "mapping" else ())
+            if name.text == "chain" and chain not in used and _has_grandchild(chain, "adapter")
+        ]
 
     def _report(self, node: Node, message: str, fix: str) -> None:
         self.problems.append(Problem(self.file, node.line, message, fix))
@@ -63,8 +75,14 @@ class Source:
                 self._report(key, "this line is indented with no-break spaces.", "Replace them with ordinary ones.")
             elif meant := _misspelt_section(name, value, present=list(entries)):
                 self._report(key, f"unknown top-level key {quoted(name)}.", f'Did you mean "{meant}"?')
-            elif name == "roles" and _holds_chains(value) and not _has_roles(entries.get("provider_availability")):
+            elif (
+                name == "roles"
+                and _has_grandchild(value, "chain")
+                and not _has_roles(entries.get("provider_availability"))
+            ):
                 self._report(key, '"roles" is at the top level.', "Indent it under `provider_availability:`.")
+            elif not name.startswith(_SET_ASIDE):
+                self._foreign.append((key, value))
 
     def _convert(self, node: Node, where: Where, line: int) -> Any:
         self._places[where] = line, node
@@ -126,14 +144,14 @@ class Source:
 def _misspelt_section(name: str, value: Node, present: list[str]) -> str | None:
     """A near miss alone proves little (`burnout:` may be another tool's), so its content counts too."""
     meant = closest(name, [section for section in SECTIONS if section not in present], cutoff=0.75)
-    if meant is None or name.startswith(("x-", ".", "_")):
+    if meant is None or name.startswith(_SET_ASIDE):
         return None
     holds_our_keys = value.kind == "mapping" and any(key.text in SECTIONS[meant] for key, _ in value.pairs())
     return meant if holds_our_keys or closest(name, [meant], cutoff=0.95) else None
 
 
-def _holds_chains(roles: Node) -> bool:
-    return any(each.text == "chain" for role in roles.children for each in role.children)
+def _has_grandchild(node: Node, text: str) -> bool:
+    return any(each.text == text for child in node.children for each in child.children)
 
 
 def _has_roles(section: tuple[Node, Node] | None) -> bool:

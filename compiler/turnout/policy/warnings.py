@@ -17,10 +17,16 @@ def warnings(source: Source, table: Table) -> list[Problem]:
         fix = "Declare roles under provider_availability, or run `turnout init`."
         return [source.problem(ROLES, "no role has a chain, so nothing can fail over.", fix)]
     adapters = Adapters(table.settings.get("adapters", {}))
-    found = list(_unused_adapters(source, table, adapters))
+    found = [*_stray_roles(source), *_unused_adapters(source, table)]
     for chain in table.chains.values():
         found += [*_weak_chain(source, chain, adapters), *_doubtful_elements(source, chain, adapters)]
     return sorted(found, key=lambda problem: problem.line or 0)
+
+
+def _stray_roles(source: Source) -> Iterator[Problem]:
+    for key in source.stray_roles():
+        message = f"{quoted(key.text)} looks like a role, but is at the top level, where it is ignored."
+        yield Problem(source.file, key.line, message, "Indent it under `roles:`.")
 
 
 def _weak_chain(source: Source, chain: Chain, adapters: Adapters) -> Iterator[Problem]:
@@ -56,11 +62,13 @@ def _doubtful_elements(source: Source, chain: Chain, adapters: Adapters) -> Iter
             yield source.problem(where, f"{subject}: the adapter's name looks like a typo.", fix)
 
 
-def _unused_adapters(source: Source, table: Table, adapters: Adapters) -> Iterator[Problem]:
+def _unused_adapters(source: Source, table: Table) -> Iterator[Problem]:
     used = {each.adapter for each in table.elements()}
     declared = table.settings.get("adapters", {})
     parents = {definition.get("extends") for definition in declared.values()}
+    built_in = Adapters({}).known_names()
     for name in declared.keys() - used - parents:
-        if adapters[name].args is None and (meant := closest(name, used, cutoff=0.7)):
+        stands_alone = name in built_in or {"binary", "extends"} & declared[name].keys()
+        if not stands_alone and (meant := closest(name, used, cutoff=0.7)):
             message = f"no chain uses adapter {quoted(name)}, whose name looks like a typo."
             yield source.problem(("turnout", "adapters", name), message, f"Did you mean {quoted(meant)}?")
