@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 
 import pytest
 
@@ -116,3 +117,33 @@ def test_a_release_ends_an_outage_and_a_missing_key_is_said(ready):
     assert ready.json("audit", "outages")["outages"][0]["back_at"]
     ready.key.unlink()
     assert "HMACs unchecked" in ready.run("audit", "outages").stdout
+
+
+def test_a_release_ends_only_what_it_released(ready):
+    ready.uninstall("claude")
+    dispatch(ready, 1)
+    ready.report("codex/gpt-5.2", "ERROR: unexpected status 401")
+    for command in ("hold claude --for 1h --reason x", "release claude", "release codex --model gpt-5.2"):
+        ready.run(*command.split())
+    assert [each["back_at"] for each in ready.json("audit", "outages")["outages"]] == [None, None]
+
+
+def test_an_outage_that_spans_dropped_records_is_flagged(ready):
+    for _ in range(2):
+        ready.uninstall("claude")
+        dispatch(ready, 1)
+        ready.install("claude")
+        dispatch(ready, 1)
+    lines = ready.segment().read_bytes().splitlines(keepends=True)
+    ready.segment().write_bytes(b"".join([lines[0], *lines[2:]]))
+    assert [each["verified"] for each in ready.json("audit", "outages", code=1)["outages"]] == [False]
+
+
+def test_an_older_copy_of_a_log_adds_nothing(ready):
+    ready.uninstall("claude")
+    dispatch(ready, 2)
+    copy = shutil.copytree(ready.audit, ready.root / "copy")
+    ready.install("claude")
+    dispatch(ready, 1)
+    alone = ready.json("audit", "outages", "--no-key")["outages"]
+    assert ready.json("audit", "outages", "--no-key", copy, ready.audit)["outages"] == alone

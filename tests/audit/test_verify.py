@@ -163,3 +163,16 @@ def test_a_folder_that_cannot_be_listed_is_a_problem_of_the_log(ready):
     ready.run("route", "developer")
     (ready.audit / "archive").symlink_to("archive")  # unlike a permission, a loop stops root too
     assert "unreadable" in [each["kind"] for each in ready.json("audit", "verify", code=1)["problems"]]
+
+
+def test_a_blank_reason_does_not_sign_off_an_edit(ready):
+    ready.run("route", "developer")
+    ready.run("route", "developer", "--task-id", "T-1")
+    ready.segment().write_bytes(ready.segment().read_bytes().replace(b"T-1", b"T-2"))
+    assert "needs --reason" in ready.run("audit", "ack", "--reason", " ", code=2).stderr
+
+
+def test_a_writer_names_converted_line_ends_and_does_not_blame_the_key(ready):
+    ready.run("route", "developer")
+    ready.segment().write_bytes(ready.segment().read_bytes().replace(b"\n", b"\r\n"))
+    assert "CRLF" in ready.run("route", "developer", code=74).stderr

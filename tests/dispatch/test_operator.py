@@ -70,3 +70,10 @@ def test_a_damaged_or_unwritable_state_does_not_stop_dispatch(ready):
     ready.install_failing("claude", QUOTA)
     assert ready.run("run", "developer", "hello").stdout == "done\n"
     ready.run("hold", "claude", "--for", "1h", "--reason", "x", code=74)
+
+
+def test_a_hold_says_when_it_cuts_another_short_and_an_empty_model_is_not_the_adapter(ready):
+    assert not ready.run("hold", "claude", "--for", "2d", "--reason", "contract ended").stderr
+    assert "contract ended" in ready.run("hold", "claude", "--for", "1h", "--reason", "restart").stderr
+    ready.run("release", "claude", "--model", "", code=2)
+    assert ready.json("route", "developer")["adapter"] == "codex"

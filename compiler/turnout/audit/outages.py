@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.agents.failures import FAILURES, OK, is_shared
+from turnout.agents.failures import FAILURES, HOLD, OK, is_shared
 from turnout.audit import receipts, records, replay
 from turnout.audit.findings import Finding, Findings
 from turnout.audit.key import Key, UnusableKey
@@ -24,6 +24,9 @@ class Task(NamedTuple):
     verified: bool
 
 
+Witness = tuple[str, str]  # the chain's first HMAC and the host: two hosts may share a name
+
+
 @dataclass
 class Outage:
     adapter: str
@@ -33,8 +36,12 @@ class Outage:
     back_at: float | None = None
     causes: dict[str, str] = field(default_factory=dict)  # each with its first detail
     hosts: set[str] = field(default_factory=set)
-    tasks: list[Task] = field(default_factory=list)
+    task_by_receipt: dict[str, Task] = field(default_factory=dict)  # two folders may hold the same receipt
     verified: bool = True
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(self.task_by_receipt.values())
 
     @property
     def moved(self) -> list[Task]:
@@ -56,26 +63,39 @@ class History(NamedTuple):
 
 class _Sighting(NamedTuple):
     at: float
-    witness: tuple[int, str]  # the log's number and the host: two hosts may share a name
+    witness: Witness
     element: tuple[str, str]
     cause: str | None  # None when it was up
     verified: bool
     presumed: bool = False  # probes were disabled
     detail: str = ""
+    receipt: str = ""
     task: Task | None = None
     proven_at: float | None = None  # the start of a job that succeeded, or an operator's release
+    released: bool = False
+
+
+class _Gap(NamedTuple):
+    """Records are missing from a chain, and may have told another story."""
+
+    at: float
+    chain: str
 
 
 def history(folders: Sequence[Path], key: Key | None, since: float, until: float) -> History:
     """Outages that touch the period keep their real start and end, and list that period's tasks."""
     verifiers = [Verifier(folder, key) for folder in folders]
-    streams = [_sightings(each, number, str(folders[number])) for number, each in enumerate(verifiers)]
+    streams = [_sightings(each, str(folder)) for each, folder in zip(verifiers, folders, strict=True)]
     story = _Story()
     first_at = last_at = None
     for sighting in heapq.merge(*streams, key=lambda sighting: sighting.at):
-        if since <= sighting.at <= until:
+        if isinstance(sighting, _Gap):
+            story.doubt(sighting.chain)
+        elif since <= sighting.at <= until:
             first_at, last_at = min(first_at or sighting.at, sighting.at), max(last_at or 0, sighting.at)
-        story.add(sighting if since <= sighting.at <= until else sighting._replace(task=None))
+            story.add(sighting)
+        else:
+            story.add(sighting._replace(task=None))
     return History(
         [each for each in story.outages if each.down_at <= until and (each.back_at or since) >= since],
         [problem for each in verifiers for problem in each.findings.problems],
@@ -91,15 +111,17 @@ class _Story:
 
     def __init__(self) -> None:
         self.outages: list[Outage] = []
-        self._open: dict[tuple[str, str], tuple[Outage, dict[tuple[int, str], _Sighting]]] = {}
+        self._open: dict[tuple[str, str], tuple[Outage, dict[Witness, _Sighting]]] = {}
 
     def add(self, sighting: _Sighting) -> None:
         if sighting.cause:
             self._down(sighting, sighting.cause)
-        else:
-            adapter, model = sighting.element  # a release may name no model
-            for element in [each for each in self._open if each[0] == adapter and model in ("", each[1])]:
-                self._up(sighting._replace(element=element))
+        elif sighting.element in self._open:
+            self._up(sighting)
+
+    def doubt(self, chain: str) -> None:
+        for outage, witnesses in self._open.values():
+            outage.verified &= all(witness[0] != chain for witness in witnesses)
 
     def _down(self, sighting: _Sighting, cause: str) -> None:
         if sighting.element not in self._open:
@@ -112,11 +134,13 @@ class _Story:
         outage.hosts.add(sighting.witness[1])
         outage.verified &= sighting.verified
         if sighting.task:
-            outage.tasks.append(sighting.task)
+            outage.task_by_receipt[sighting.receipt] = sighting.task
 
     def _up(self, sighting: _Sighting) -> None:
         outage, witnesses = self._open[sighting.element]
         before = witnesses.get(sighting.witness)
+        if sighting.released and not outage.causes.keys() <= {HOLD, *FAILURES}:
+            return  # no release mends a failed probe
         if sighting.proven_at is not None:
             if sighting.proven_at < outage.down_at:
                 return  # a long job that was under way when it fell
@@ -142,28 +166,32 @@ def _entries(verifier: Verifier, folder: str) -> Iterator[Entry]:
         verifier.findings.add(Finding(folder, None, str(error), "For hosts with their own keys, use --no-key.", "key"))
 
 
-def _sightings(verifier: Verifier, number: int, folder: str) -> Iterator[_Sighting]:
+def _sightings(verifier: Verifier, folder: str) -> Iterator[_Sighting | _Gap]:
+    chain = ""
     for entry in _entries(verifier, folder):
         details, at = records.details_of(entry.record), parse_moment(str(entry.record.get("timestamp")))
+        chain = chain or entry.record["hmac"]
+        if at is not None and entry.follows_gap:
+            yield _Gap(at, chain)
         if at is None or details.get("kind") == receipts.DRILL:
             continue
-        witness = number, str(details.get("host") or folder)
-        if entry.record.get("event_type") == records.RECEIPT:
-            yield from _seen_in_receipt(entry, at, witness)
-        elif entry.record.get("event_type") in (records.OUTCOME, records.RELEASED):
-            element, kind = (
-                (str(details.get("adapter")), str(details.get("model") or "")),
-                str(details.get("class", OK)),
-            )
-            if kind == OK:
+        witness = chain, str(details.get("host") or folder)
+        adapter, kind = str(details.get("adapter")), str(details.get("class"))
+        seen = _Sighting(at, witness, (adapter, str(details.get("model"))), None, entry.verified)
+        match entry.record.get("event_type"):
+            case records.RECEIPT:
+                yield from _seen_in_receipt(entry, at, witness)
+            case records.OUTCOME if kind == OK:
                 started = details.get("started_at")
-                proven_at = started if isinstance(started, int | float) else at
-                yield _Sighting(at, witness, element, None, entry.verified, proven_at=proven_at)
-            elif kind in FAILURES:
-                yield _Sighting(at, witness, element, kind, entry.verified, detail=FAILURES[kind].summary)
+                yield seen._replace(proven_at=started if isinstance(started, int | float) else at)
+            case records.OUTCOME if kind in FAILURES:
+                yield seen._replace(cause=kind, detail=FAILURES[kind].summary)
+            case records.RELEASED if isinstance(details.get("restored"), list):
+                for model in details["restored"]:
+                    yield seen._replace(element=(adapter, str(model)), proven_at=at, released=True)
 
 
-def _seen_in_receipt(entry: Entry, at: float, witness: tuple[int, str]) -> Iterator[_Sighting]:
+def _seen_in_receipt(entry: Entry, at: float, witness: Witness) -> Iterator[_Sighting]:
     inputs, details = replay.inputs_of(entry.record), records.details_of(entry.record)
     if inputs is None:
         return
@@ -180,6 +208,7 @@ def _seen_in_receipt(entry: Entry, at: float, witness: tuple[int, str]) -> Itera
             yield sighting._replace(
                 cause=str(probe.get("cause") or "probe_failed"),
                 detail=str(probe.get("detail", "")),
+                receipt=entry.record["hmac"],
                 task=task if chosen is None or position < chosen else None,
             )
         elif not probe.get("trial"):

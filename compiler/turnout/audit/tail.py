@@ -4,11 +4,12 @@ import hashlib
 import os
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from turnout.audit import records, segments
 from turnout.audit.anchor import Anchor, AnchorFile, ForgedAnchor
-from turnout.audit.key import Key
+from turnout.audit.key import Key, UnusableKey, wrong_key
 from turnout.audit.records import Event
 from turnout.audit.segments import Segment
 
@@ -43,6 +44,12 @@ def inspect_end(log: list[Segment], key: Key | None, anchor_file: AnchorFile) ->
         pass  # writing it will fail too, and say so
     tail = _find_tail(log, key, key_is_proven=anchor is not None)
     return tail and (tail, _damage(tail, anchor, log, anchor_is_forged=forged))
+
+
+def why_nothing_matches(first_line: bytes, key_path: Path) -> UnusableKey:
+    if first_line.endswith(b"\r\n"):
+        return UnusableKey("The log's lines end in CRLF, and were signed with LF. Convert its line ends back.")
+    return wrong_key(key_path)
 
 
 def _damage(tail: Tail, anchor: Anchor | None, log: list[Segment], *, anchor_is_forged: bool) -> list[Event]:

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     line: int
     record: Record
     verified: bool
+    follows_gap: bool = False  # records before it are missing or unreadable
 
 
 class Verifier:
@@ -124,7 +125,7 @@ class Verifier:
             self._damage.extend(line, number, record, flaw or records.GARBAGE)
             return Entry(segment.path, number, record, False) if record else None
         after_edit = bool(self._damage and self._damage.claimed_hmac)
-        self._check_link(record, segment.path, number)
+        is_linked = self._check_link(record, segment.path, number)
         self._note_incident(record, segment.path, number, after_edit)
         self.findings.records += 1
         self._previous = record["hmac"].encode()
@@ -137,23 +138,24 @@ class Verifier:
                 self.findings.add(Finding(segment.path, number, f"{objection}.", fix, "replay"))
             else:
                 self._repeats.learn(line, record["prev_hmac"].encode())
-        return Entry(segment.path, number, record, not objection)
+        return Entry(segment.path, number, record, not objection, follows_gap=not is_linked)
 
-    def _check_link(self, record: Record, file: str, number: int) -> None:
+    def _check_link(self, record: Record, file: str, number: int) -> bool:
         allowed = {self._previous.decode()}
         if damage := self._damage:
             if not damage.is_sealed_by(record):
                 self._report_damage()
-                return  # what it followed is already reported
+                return False  # what it followed is already reported
             self._damage = None
             allowed.add(damage.claimed_hmac or "")  # Bernstein chains a seal to the bad record
         elif not self._key and _seals_a_bad_hmac(record):
-            return  # it follows the last good record, which only the key can tell
+            return True  # it follows the last good record, which only the key can tell
         if record["prev_hmac"] not in allowed:
             message = "broken link: records before this one were dropped, repeated or reordered."
             if self._previous == records.GENESIS:
                 message = "broken link: the log starts in mid-chain, so its first records or days are missing."
             self.findings.add(Finding(file, number, message, RESTORE, "link"))
+        return record["prev_hmac"] in allowed
 
     def _note_incident(self, record: Record, file: str, number: int, after_edit: bool) -> None:
         details = records.details_of(record)

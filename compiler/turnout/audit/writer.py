@@ -9,9 +9,9 @@ from pathlib import Path
 
 from turnout.audit import records, segments
 from turnout.audit.anchor import AnchorFile
-from turnout.audit.key import Key, UnusableKey, create_key, key_path, read_key, wrong_key
+from turnout.audit.key import Key, UnusableKey, create_key, key_path, read_key
 from turnout.audit.records import Event
-from turnout.audit.tail import inspect_end
+from turnout.audit.tail import inspect_end, why_nothing_matches
 from turnout.base import files, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
@@ -96,7 +96,7 @@ class AuditLog:
         key, anchor_file = read_key(self._key_path), AnchorFile(self._state_home, first_line, self.folder)
         found = inspect_end(log, key, anchor_file)
         if found is None:
-            raise wrong_key(self._key_path)
+            raise why_nothing_matches(first_line, self._key_path)
         tail, damage = found
         size = os.path.getsize(log[-1].path) if log[-1].live else 0
         end = _End(key, tail.head, anchor_file, log[-1].name, size)

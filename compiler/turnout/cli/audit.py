@@ -9,10 +9,10 @@ import click
 from turnout.audit import segments
 from turnout.audit.anchor import AnchorFile
 from turnout.audit.findings import Findings
-from turnout.audit.key import Key, UnusableKey, key_path, read_key, wrong_key
+from turnout.audit.key import Key, UnusableKey, key_path, read_key
 from turnout.audit.outages import history
 from turnout.audit.records import GENESIS, HMAC_SHAPE
-from turnout.audit.tail import inspect_end
+from turnout.audit.tail import inspect_end, why_nothing_matches
 from turnout.audit.verify import Verifier
 from turnout.audit.writer import AuditLog
 from turnout.base import places
@@ -84,12 +84,13 @@ def head(folder: Path | None, config: Path | None, as_json: bool) -> None:
     log = _log_folder(folder, config)
     try:
         files = segments.list_segments(log)
-        anchor_file = AnchorFile(places.state_home(), segments.first_line(files) or b"", log)
+        first_line = segments.first_line(files) or b""
+        anchor_file = AnchorFile(places.state_home(), first_line, log)
         found = inspect_end(files, _key_if_any(), anchor_file) if files else None
     except segments.READ_ERRORS as error:
         raise ConfigError(f"Cannot read the audit log in {log}: {error}.") from None
     if files and not found:
-        raise wrong_key(key_path())
+        raise why_nothing_matches(first_line, key_path())
     if not found or found[0].head == GENESIS:
         raise ConfigError(f"There is no record in {log}.")
     tail, damage = found
@@ -115,7 +116,7 @@ def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: b
     Example:
       turnout audit ack --reason "power cut on build-3"
     """
-    log, who = _log_folder(folder, config), options.operator()
+    log, who, reason = _log_folder(folder, config), options.operator(), options.storable(reason or "")
     key = _key_for(log)
     if key is None:
         raise ConfigError(f"There is no audit log in {log}.")
@@ -125,9 +126,7 @@ def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: b
     if not reason and (edited := [each.finding for each in incidents if each.edited]):
         raise ConfigError(f"{edited[0]}\n  This was no crash, so signing it off needs --reason.")
     for incident in incidents:
-        writer.append(
-            incident.sign_off(who, options.storable(reason or "") or f"signed off by {who}, with no reason given")
-        )
+        writer.append(incident.sign_off(who, reason or f"signed off by {who}, with no reason given"))
     findings = _verify(log, key, None)
     if as_json:
         output.print_json(_document(findings) | {"signed_off": [vars(each.finding) for each in incidents]})

@@ -1,5 +1,7 @@
 """An operator takes a provider out of rotation, or puts it back. The record comes before the act."""
 
+from collections.abc import Mapping
+
 from turnout.audit import records
 from turnout.base.log import warn
 from turnout.base.text import quoted, suggest
@@ -18,8 +20,17 @@ def hold(monitor: Monitor, adapter: str, model: str | None, seconds: float, reas
     now = monitor.clock()
     facts = {"adapter": adapter, "model": model, "reason": reason, "by": who, "until": rfc3339(now + seconds)}
     _put_on_record(monitor, records.HELD, who, facts)
-    after = monitor.store.update(lambda state, now: machine.hold(state, adapter, model, now + seconds, reason, now))
+    replaced = None
+
+    def change(state: State, now: float) -> State:
+        nonlocal replaced
+        replaced = state.get(machine.hold_key(adapter, model))
+        return machine.hold(state, adapter, model, now + seconds, reason, now)
+
+    after = monitor.store.update(change)
     _mind_the_fleet(after)
+    if replaced and replaced.until > after.now + seconds:
+        warn(f"This replaces a longer hold, until {rfc3339(replaced.until - after.skew)}: {quoted(replaced.note)}.")
     monitor.notifier.send("held", now, **facts)
     return now + seconds
 
@@ -27,10 +38,10 @@ def hold(monitor: Monitor, adapter: str, model: str | None, seconds: float, reas
 def release(monitor: Monitor, adapter: str, model: str | None, reason: str, who: str) -> list[str]:
     """Returns the causes of the holds and cooldowns that it ended."""
     before = monitor.store.read()
-    if not machine.in_force(before.state, adapter, model, before.now):
+    if model == "" or not machine.in_force(before.state, adapter, model, before.now):
         _check_names(monitor, adapter, model)
     facts = {"adapter": adapter, "model": model, "reason": reason, "by": who}
-    _put_on_record(monitor, records.RELEASED, who, facts)
+    _put_on_record(monitor, records.RELEASED, who, {**facts, "restored": _restored(monitor, before, adapter, model)})
     monitor.probes.cache.forget(adapter, model)
     ended: list[str] = []
     # With the server away, this host may not know of what it is told to end.
@@ -52,7 +63,19 @@ def release(monitor: Monitor, adapter: str, model: str | None, reason: str, who:
     return ended
 
 
-def _put_on_record(monitor: Monitor, event_type: str, who: str, facts: dict[str, str | None]) -> None:
+def _restored(monitor: Monitor, before: Snapshot, adapter: str, model: str | None) -> list[str]:
+    """The models that are held or benched, and will not be after this release."""
+    state, now = before.state, before.now
+    after = machine.release(state, machine.in_force(state, adapter, model, now), now)
+    targets = [monitor.target(adapter, each.model) for each in monitor.table.elements() if each.adapter == adapter]
+    return [
+        target.model
+        for target in targets
+        if machine.standing(state, target, now)[1] and not machine.standing(after, target, now)[1]
+    ]
+
+
+def _put_on_record(monitor: Monitor, event_type: str, who: str, facts: Mapping[str, object]) -> None:
     journal = Journal(monitor)
     journal.before_acting(journal.event(event_type, who, str(facts["adapter"]), facts))
 

@@ -148,9 +148,12 @@ def swap_lease(state: State, token: str, lease: Lease | None, now: float) -> Sta
     return state
 
 
+def hold_key(adapter: str, model: str | None) -> Key:
+    return Key(HOLD, adapter, model or "")
+
+
 def hold(state: State, adapter: str, model: str | None, until: float, note: str, now: float) -> State:
-    key = Key(HOLD, adapter, model or "")
-    return _put(state, key, Entry(HOLD, now, now, until + _MEMORY, until, note=note))
+    return _put(state, hold_key(adapter, model), Entry(HOLD, now, now, until + _MEMORY, until, note=note))
 
 
 def release(state: State, keys: list[Key], now: float) -> State:
