@@ -79,3 +79,26 @@ def test_model_lookup_minds_aliases_missing_keys_and_the_network(site, provider)
     assert "ANTHROPIC_API_KEY is not set" in looked_up(site, "claude/opus", provider.url, env={})["detail"]
     assert looked_up(site, "claude/opus", f"http://127.0.0.1:{free_port()}")["cause"] == "unreachable"
     assert "timed out" in looked_up(site, "claude/opus", f"{provider.url}/hang", timeout_seconds=0.3)["detail"]
+
+
+def test_an_async_probe_is_awaited(ready):
+    async def probe(adapter, model):
+        return model == "up"
+
+    ready.write_policy(policy({"dev": ["a/down", "a/up"]}, adapters={"a": {"probe": {"kind": "external"}}}))
+    assert ready.router(probe=probe).route("dev").model == "up"
+
+
+def test_a_result_for_one_key_is_not_served_to_another(ready):
+    probed_by(ready, '[ "$ANTHROPIC_API_KEY" = the-new-key ]')
+    ready.run("route", "developer", env={"ANTHROPIC_API_KEY": "the-old-key"}, code=75)
+    assert ready.json("route", "developer", env={"ANTHROPIC_API_KEY": "the-new-key"})["model"] == "opus"
+    assert b"the-new-key" not in ready.stored_bytes()
+
+
+def test_a_probe_does_not_outlive_turnout(ready):
+    probed_by(ready, 'sleep 1; echo $$ >"$1"; sleep 600', timeout_seconds=600)
+    with ready.start("route", "developer") as routing:
+        pid = int(until(lambda: (ready.project / "opus").exists() and (ready.project / "opus").read_text()))
+        routing.kill()
+    until(lambda: not is_alive(pid))

@@ -78,17 +78,21 @@ class Child:
         for _ in range(_MOST_CHUNKS_AFTER_EXIT):
             yield from self.read(0)
 
+    def wait(self, seconds: float) -> None:
+        """Until it exits, or for this long. What it prints is dropped, as a full pipe would keep it from exiting."""
+        deadline = time.monotonic() + seconds
+        while self.exit_code is None and time.monotonic() < deadline:
+            for _ in self.read(0.02):
+                pass
+
     def end(self, first_signal: int = signal.SIGTERM, grace: float = 2.0, *, spare_daemons: bool = False) -> None:
         """Agents start their tools in sessions of their own, so the group is not all there is to end."""
         if self._ended:
             return
         leader = self._process.pid
         strays = [] if spare_daemons else guard.strays(leader if self.exit_code is None else None, self._mark)
-        deadline = time.monotonic() + grace
         guard.signal_all(leader, strays, first_signal)
-        while self.exit_code is None and time.monotonic() < deadline:
-            for _ in self.read(0.02):
-                pass  # a full pipe would keep it from exiting
+        self.wait(grace)
         guard.signal_all(leader, strays, signal.SIGKILL)
         self._process.wait()
         self._ended = True

@@ -33,24 +33,19 @@ def on_path(adapter: Adapter, project: Path) -> Finding:
 
 
 def by_command(adapter: Adapter, model: str, project: Path, environ: Mapping[str, str], timeout: float) -> Finding:
-    import subprocess  # the PATH probe does not pay for it
+    from turnout.agents.process import Child  # the PATH probe does not pay for it
 
     program, *arguments = (each.replace(MODEL_PLACEHOLDER, model) for each in adapter.probe["argv"])
-    argv, null = [places.program_path(program, project), *arguments], subprocess.DEVNULL
     try:
-        process = subprocess.Popen(
-            argv, env=environ, cwd=project, stdin=null, stdout=null, stderr=null, start_new_session=True
-        )
+        child = Child([places.program_path(program, project), *arguments], environ, project, b"")
     except (OSError, ValueError) as error:
         return Finding(PROBE_FAILED, f"probe {program} did not start: {getattr(error, 'strerror', error)}")
-    try:
-        code = process.wait(timeout)
-    except subprocess.TimeoutExpired:
+    with child:
+        child.wait(timeout)
+        code = child.exit_code
+        child.end(signal.SIGKILL, spare_daemons=code is not None)
+    if code is None:
         return Finding(PROBE_FAILED, f"probe {program} timed out after {timeout:g} s")
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
     return (
         Finding(PROBE_FAILED, f"probe {program} exited with {code}")
         if code

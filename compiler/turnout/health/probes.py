@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from threading import Thread
+from typing import Any
 
 from turnout.agents.adapters import PATH_PROBE, Adapter, Adapters
 from turnout.base import secrets
@@ -19,7 +20,7 @@ _DEFAULT_TIMEOUT_SECONDS = 5
 _SLACK_SECONDS = 0.5
 _MOST_AT_ONCE = 32
 
-ExternalProbe = Callable[[str, str], bool]
+ExternalProbe = Callable[[str, str], bool | Coroutine[Any, Any, bool]]
 
 
 class Probes:
@@ -114,13 +115,13 @@ class Probes:
         return result is not None and abs(now - result.checked_at) < self.ttl
 
     def _place(self, element: Element) -> Path:
-        """Processes share a result only if they would run the same probe with the same keys present."""
+        """Processes share a result only if they would run the same probe with the same keys and addresses."""
         adapter = self._adapters[element.adapter]
-        keys = sorted(name for name, value in os.environ.items() if value and name.endswith("_API_KEY"))
-        unset = [secrets.unset_references(value, os.environ) for value in adapter.env.values()]
-        unset += [[name] for name in adapter.key_env if not os.environ.get(name)]
-        context = str(self._project) if element.probe_kind == "command" else keys
-        return self.cache.place(element.adapter, element.model, [adapter.probe, adapter.env, context, unset])
+        names = {name for name in os.environ if name.endswith(("_API_KEY", "_BASE_URL"))}
+        names |= {*adapter.key_env, *secrets.REFERENCE.findall(" ".join(adapter.env.values()))}
+        account = {name: os.environ[name] for name in names if os.environ.get(name)}
+        folder = str(self._project) if element.probe_kind == "command" else None
+        return self.cache.place(element.adapter, element.model, [adapter.probe, adapter.env, folder, account])
 
     def _probe(self, element: Element, now: float) -> Result:
         return Result(*self._examine(element), now)
@@ -144,6 +145,10 @@ class Probes:
             return Finding(PROBE_FAILED, "its probe is external, and only a Python Router can be given one")
         try:
             healthy = self._external(element.adapter, element.model)
+            if isinstance(healthy, Coroutine):
+                import asyncio  # slow to import
+
+                healthy = asyncio.run(healthy)
         except Exception as error:  # noqa: BLE001 - a broken probe takes out its element, not the dispatch
             return Finding(PROBE_FAILED, f"external probe raised {type(error).__name__}")
         return Finding(None, "external probe passed") if healthy else Finding(PROBE_FAILED, "external probe failed")
