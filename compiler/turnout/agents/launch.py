@@ -11,7 +11,7 @@ from typing import NamedTuple
 from turnout.agents.adapters import Adapter
 from turnout.agents.classify import redacted
 from turnout.agents.deadlines import Deadlines, Limits
-from turnout.agents.failures import FAILURES, TASK_FAILED, Verdict
+from turnout.agents.failures import FAILURES, OK, TASK_FAILED, Verdict
 from turnout.agents.process import STDOUT, Child
 from turnout.agents.qwen_session import QwenSession
 from turnout.agents.transcript import Transcript
@@ -72,9 +72,7 @@ def launch(
         session = QwenSession(environ, job.folder) if adapter.output == "qwen" else None
         child = Child(argv, environ, job.folder, prompt.encode(errors="surrogateescape"))
     except (ConfigError, OSError, ValueError) as error:
-        reason = f"{adapter.binary}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        verdict = Verdict("launch_failed", message=reason, observed_at=job.clock())
-        return Ending(verdict, misconfigured=not isinstance(error, OSError))
+        return _not_launched(job, adapter, error)
     transcript = Transcript(adapter, prompt)
     with child:
         ending = _Watch(job, child, transcript, adapter.output, session).until_over(deadline, on_tick or _ignore)
@@ -89,6 +87,15 @@ def launch(
     )
 
 
+def _not_launched(job: Job, adapter: Adapter, error: Exception) -> Ending:
+    """Only a fault of the program itself says anything about other jobs."""
+    culprit, reason = (error.filename, error.strerror) if isinstance(error, OSError) else (None, None)
+    if culprit == job.folder:
+        return Ending(Verdict(TASK_FAILED, message=f"cannot enter its folder {job.folder}: {reason}"))
+    message = f"{adapter.binary}: {reason}" if reason else str(error)
+    return Ending(Verdict("launch_failed", message=message, observed_at=job.clock()), misconfigured=not culprit)
+
+
 def _how_to_declare(adapter: Adapter) -> str:
     return f"Turnout does not know how to launch {adapter.binary}: give turnout.adapters.{adapter.name} its `args`."
 
@@ -100,6 +107,7 @@ class _Watch:
         self._job, self._child, self._transcript, self._session = job, child, transcript, session
         self._deadlines = Deadlines(transcript, job.limits, dialect, time.monotonic())
         self._announced: str | None = None
+        self._expects_events, self._has_printed = dialect != "text", False
 
     def until_over(self, deadline: float, on_tick: Callable[[Transcript], None]) -> Ending:
         child, job = self._child, self._job
@@ -119,12 +127,15 @@ class _Watch:
         for stream, chunk in child.drain():
             self._take(stream, chunk)
         verdict = self._transcript.verdict(child.exit_code, job.clock())
+        if verdict.kind == OK and self._expects_events and not self._has_printed:
+            verdict = Verdict(TASK_FAILED, message="it printed nothing, though it was asked for its events")
         child.end(spare_daemons=not verdict.fails_over)  # a server that it was asked to start may stay
         return Ending(verdict, child.exit_code)
 
     def _take(self, stream: str, chunk: bytes) -> None:
         job, transcript = self._job, self._transcript
         if stream == STDOUT:
+            self._has_printed = self._has_printed or not chunk.isspace()
             job.on_stdout(chunk)
             for news in transcript.feed_stdout(chunk, job.clock()):
                 for tool in news.tools_started:

@@ -75,9 +75,10 @@ def main() -> NoReturn:
     except click.Abort:
         code = 130
     except OSError as error:
-        if not error.filename:  # it may be stdout, which Python would try to flush again
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if not error.filename:  # it may be stdout
+            output.discard(1)
         code = _fail(f"{error.filename or 'Input or output failed'}: {error.strerror}.", os.EX_IOERR, {})
+    output.flush_remarks()
     gc.freeze()  # the interpreter would otherwise spend a tenth of a short command tidying up
     sys.exit(code)
 

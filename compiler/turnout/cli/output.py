@@ -15,8 +15,23 @@ from turnout.errors import ConfigError
 
 
 def prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, so the next file opened would take its place
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - for the life of the process
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def discard(descriptor: int) -> None:
+    """From now on, and with what is buffered: Python exits with 120 if its last flush fails."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def flush_remarks() -> None:
+    try:
+        sys.stderr.flush()
+    except OSError:
+        discard(2)
 
 
 def write(text: str) -> None:

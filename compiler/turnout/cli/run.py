@@ -1,9 +1,12 @@
 """Running a task, with failover."""
 
+import fcntl
 import os
 import select
 import sys
+import termios
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -83,21 +86,34 @@ def run_command(
 
 
 def _prompt(given: str | None) -> str:
-    if given in (None, "-") and sys.stdin and not sys.stdin.isatty():
+    if given in (None, "-") and not sys.stdin.isatty():
         data = sys.stdin.buffer.read(_LONGEST_PROMPT + 1)
         if len(data) > _LONGEST_PROMPT:
             raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
         given = data.decode("utf-8-sig", errors="surrogateescape")
+    elif _input_is_waiting():
+        output.remark("turnout: stdin is not read when the prompt is an argument. To send both, put both on stdin.")
     if not given or given.strip() in ("", "-"):
         raise click.UsageError("There is no prompt. Give it as an argument, or on stdin.")
     return given
+
+
+def _input_is_waiting() -> bool:
+    """It is left unread, as it may be the list of a shell loop, or a pipe that never closes."""
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
 
 
 def _pass_on(stop: Stop, deadline: float, chunk: bytes) -> None:
     """A reader that stalls holds up the agent, as in any pipe, but not a signal or the deadline."""
     while chunk and not stop.signal and time.monotonic() < deadline:
         if select.select([], [sys.stdout], [], 0.2)[1]:
-            chunk = chunk[os.write(sys.stdout.fileno(), chunk[: select.PIPE_BUF]) :]
+            try:
+                chunk = chunk[os.write(sys.stdout.fileno(), chunk[: select.PIPE_BUF]) :]
+            except OSError as error:
+                output.remark(f"turnout: cannot pass on the output ({error.strerror}). The job goes on without.")
+                output.discard(sys.stdout.fileno())
 
 
 def _document(result: RunResult) -> dict[str, object]:

@@ -47,9 +47,10 @@ class Run:
                 return route
             before = worktree.snapshot(self._job.folder, ours)
             ending = self._attempt(route, with_handoff(prompt, self._changed))
+            if ending.verdict.kind != OK:
+                self._note_changes(before, worktree.snapshot(self._job.folder, ours))
             if not ending.verdict.fails_over:
                 return self._conclude(route, ending)
-            self._note_changes(before, worktree.snapshot(self._job.folder, ours))
             if result := self._reason_to_give_up():
                 return result
 
@@ -135,7 +136,7 @@ class Run:
             return self._result(ending.cut_short, f"{ending.verdict.message.capitalize()}.", ending.answer)
         if ending.verdict.kind == OK:
             return self._result(OK, None, ending.answer)
-        how = "was ended" if ending.exit_code is None else f"exited with {ending.exit_code}"
+        how = "did not finish" if ending.exit_code is None else f"exited with {ending.exit_code}"
         error = f"The task failed, which no other provider would mend. {_name(route)} {how}: {ending.verdict.message}"
         return self._result(TASK_FAILED, error, ending.answer)
 
