@@ -11,7 +11,7 @@ import atheris
 
 with atheris.instrument_imports(include=["turnout"]):
     from turnout import ConfigError, classify
-    from turnout.agents import resets, transcript  # noqa: F401 - imported here to be instrumented
+    from turnout.agents import dialects, resets, transcript  # noqa: F401 - imported here to be instrumented
     from turnout.audit.outages import history
     from turnout.audit.verify import Verifier
     from turnout.base.times import rfc3339_or_none
@@ -53,6 +53,7 @@ def agent_output(data):
     stdout, _, stderr = data[2:].partition(b"\0")
     cli, exit_code = data[:2].ljust(2)
     rfc3339_or_none(classify(CLIS[cli % len(CLIS)], exit_code, stdout, stderr, now=NOW).retry_at)
+    dialects.qwen_failed_request(stdout, "session", NOW)
 
 
 def reset_times(data):
