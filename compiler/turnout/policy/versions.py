@@ -38,8 +38,9 @@ def _table_at(name: str | None, config: Path | None) -> Table | None:
     ):
         fix = "Give the two ends of a range as OLD and NEW." if ".." in revision else "In CI, fetch the revision first."
         raise ConfigError(f"{quoted(name)} is neither a file nor a git revision here. {fix}")
+    prefix = os.fsdecode(_git(folder, "rev-parse", "--show-prefix") or b"").removesuffix("\n")
     for blob in [name] if file else [f"{revision}:./{each}" for each in paths]:
-        if (data := _content(folder, blob)) is not None:
+        if (data := _content(folder, prefix, blob)) is not None:
             return _table_in(data, blob)
     if file:
         raise ConfigError(f"Revision {quoted(revision)} has no file {quoted(file)}.")
@@ -58,10 +59,9 @@ def _places_in_git(config: Path | None) -> tuple[Path, list[str]]:
     return folder, paths
 
 
-def _content(folder: Path, blob: str) -> bytes | None:
+def _content(folder: Path, prefix: str, blob: str) -> bytes | None:
     revision, _, path = blob.partition(":")
     if path.startswith(("./", "../")):  # git follows links only from the repository's root
-        prefix = os.fsdecode(_git(folder, "rev-parse", "--show-prefix") or b"").removesuffix("\n")
         path = os.path.normpath(prefix + path)
     found = _git(folder, "cat-file", "--batch", "--follow-symlinks", stdin=os.fsencode(f"{revision}:{path}\n"))
     header, _, content = (found or b"").partition(b"\n")
