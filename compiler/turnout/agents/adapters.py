@@ -54,6 +54,11 @@ class Adapter:
     def vendor(self, model: str) -> str | None:
         return model.partition("/")[0] if self.multi_vendor and "/" in model else None
 
+    def upstream(self, model: str) -> str:
+        """Elements with the same upstream fall together, whichever account they use."""
+        vendor = self.vendor(model)
+        return f"{self.family}/{vendor}" if vendor else self.family
+
 
 class Adapters:
     """Any name is an adapter: one that nobody defined is a program of that name."""

@@ -32,12 +32,12 @@ def _stray_roles(source: Source) -> Iterator[Problem]:
 def _weak_chain(source: Source, chain: Chain, adapters: Adapters) -> Iterator[Problem]:
     where = (*ROLES, chain.role)
     role, length = describe(where), len(chain.elements)
-    vendors = {(adapters[each.adapter].family, adapters[each.adapter].vendor(each.model)) for each in chain.elements}
+    upstreams = {adapters[each.adapter].upstream(each.model) for each in chain.elements}
     if chain.role != chain.role.strip():
         yield source.problem(where, f"{role} has spaces around its name.", "Remove them: they are part of it.")
     if length == 1:
         yield source.problem(where, f"{role} has a chain of one, so no fallback.", "Add another vendor's model.")
-    elif len(vendors) == 1:
+    elif len(upstreams) == 1:
         family = quoted(adapters[chain.elements[0].adapter].family)
         message = f"{role} rests on one adapter, {family}: an outage of its vendor takes the whole chain."
         yield source.problem(where, message, "Add another vendor's model.")

@@ -77,7 +77,6 @@ def _families(table: Table) -> dict[str, set[Name]]:
     adapters = Adapters(table.settings.get("adapters", {}))
     families: dict[str, set[Name]] = {}
     for element in table.elements():
-        adapter = adapters[element.adapter]
-        family = "/".join(filter(None, [adapter.family, adapter.vendor(element.model)]))
-        families.setdefault(family, set()).add((element.adapter, element.model))
+        upstream = adapters[element.adapter].upstream(element.model)
+        families.setdefault(upstream, set()).add((element.adapter, element.model))
     return families
