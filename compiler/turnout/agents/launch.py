@@ -107,7 +107,6 @@ class _Watch:
         self._job, self._child, self._transcript, self._session = job, child, transcript, session
         self._deadlines = Deadlines(transcript, job.limits, dialect, time.monotonic())
         self._announced: str | None = None
-        self._expects_events, self._has_printed = dialect != "text", False
 
     def until_over(self, deadline: float, on_tick: Callable[[Transcript], None]) -> Ending:
         child, job = self._child, self._job
@@ -127,7 +126,7 @@ class _Watch:
         for stream, chunk in child.drain():
             self._take(stream, chunk)
         verdict = self._transcript.verdict(child.exit_code, job.clock())
-        if verdict.kind == OK and self._expects_events and not self._has_printed:
+        if verdict.kind == OK and self._transcript.owes_events:
             verdict = Verdict(TASK_FAILED, message="it printed nothing, though it was asked for its events")
         child.end(spare_daemons=not verdict.fails_over)  # a server that it was asked to start may stay
         return Ending(verdict, child.exit_code)
@@ -135,7 +134,6 @@ class _Watch:
     def _take(self, stream: str, chunk: bytes) -> None:
         job, transcript = self._job, self._transcript
         if stream == STDOUT:
-            self._has_printed = self._has_printed or not chunk.isspace()
             job.on_stdout(chunk)
             for news in transcript.feed_stdout(chunk, job.clock()):
                 for tool in news.tools_started:

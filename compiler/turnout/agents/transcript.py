@@ -74,6 +74,11 @@ class Transcript:
             self._warn(complaint, now)
 
     @property
+    def owes_events(self) -> bool:
+        """It was asked for events, and has printed neither those nor anything else."""
+        return self._translate is not None and self._first_is_event is None
+
+    @property
     def answer(self) -> str:
         return str(self._answer_source).removesuffix("\n")
 
