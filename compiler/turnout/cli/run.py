@@ -92,7 +92,7 @@ def _prompt(given: str | None) -> str:
             raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
         given = data.decode("utf-8-sig", errors="surrogateescape")
     elif _input_is_waiting():
-        output.remark("turnout: stdin is not read when the prompt is an argument. To send both, put both on stdin.")
+        output.progress("stdin is not read when the prompt is an argument. To send both, put both on stdin.")
     if not given or given.strip() in ("", "-"):
         raise click.UsageError("There is no prompt. Give it as an argument, or on stdin.")
     return given
@@ -112,7 +112,7 @@ def _pass_on(stop: Stop, deadline: float, chunk: bytes) -> None:
             try:
                 chunk = chunk[os.write(sys.stdout.fileno(), chunk[: select.PIPE_BUF]) :]
             except OSError as error:
-                output.remark(f"turnout: cannot pass on the output ({error.strerror}). The job goes on without.")
+                output.progress(f"cannot pass on the output ({error.strerror}). The job goes on without.")
                 output.discard(sys.stdout.fileno())
 
 
