@@ -77,7 +77,7 @@ def _restored(monitor: Monitor, before: Snapshot, adapter: str, model: str | Non
 
 def _put_on_record(monitor: Monitor, event_type: str, who: str, facts: Mapping[str, object]) -> None:
     journal = Journal(monitor)
-    journal.before_acting(journal.event(event_type, who, str(facts["adapter"]), dict(facts)))
+    journal.before_acting(journal.event(event_type, who, str(facts["adapter"]), facts))
 
 
 def _check_names(monitor: Monitor, adapter: str, model: str | None) -> None:

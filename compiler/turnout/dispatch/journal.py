@@ -1,7 +1,7 @@
 """What dispatching puts into the audit log, and what happens when it cannot."""
 
 import os
-from typing import Any
+from collections.abc import Mapping
 
 from turnout.agents.failures import Verdict
 from turnout.audit import receipts, records
@@ -27,7 +27,7 @@ class Journal:
         context = {"host": self._host, "policy_digest": self._policy_digest}
         return ReceiptForm(kind, plan.details() | context | ({"shared_state": shared} if shared else {}))
 
-    def event(self, event_type: str, actor: str, resource_id: str, details: dict[str, Any]) -> records.Event:
+    def event(self, event_type: str, actor: str, resource_id: str, details: Mapping[str, object]) -> records.Event:
         details = {**details, "host": self._host, "record_version": VERSION}
         return records.event(event_type, actor, "routing_health", resource_id, details)
 
