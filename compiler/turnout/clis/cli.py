@@ -13,6 +13,7 @@ from turnout.clis.rules import Rule
 
 if TYPE_CHECKING:
     from turnout.clis.draft import Translation
+    from turnout.clis.models import Models
     from turnout.clis.sessions import Sessions
 
 MODEL_PLACEHOLDER = "{model}"
@@ -147,12 +148,13 @@ class Cli(NamedTuple):
 
     program: str
     package: str  # the npm package that installs it
-    # For `init`: pairs of a model and its conformance. The first is for hard work, and the last for other roles.
-    starter_models: Sequence[tuple[str, str]]
+    oldest: str  # the oldest release that is known to work
+    models: "Models"
     args: Sequence[str]  # the arguments that run the CLI unattended, with the prompt on stdin
     flags: Sequence[Flag]  # the flags in `args` that the user's own `args` may replace
     asks_for_events: str  # matches a command line on which the CLI prints its events as they happen
     account: Callable[[Call], Account]
+    keys: Callable[[Call], Sequence[str]]  # the variables that hold this launch's own key or login. It may read files
     reader: type[Reader]
     rules: Sequence[Rule]  # for the error messages that the CLI itself writes
     vendors: Sequence[Rule]  # for the error messages of the vendors that the CLI can talk to

@@ -32,9 +32,10 @@ class Session(NamedTuple):
 
 
 class Model(NamedTuple):
-    """The model that the CLI says it is using."""
+    """The model that the CLI says it is using. With `changed`, it says that this is not the one it was given."""
 
     name: str
+    changed: bool = False
 
 
 class Activity(NamedTuple):

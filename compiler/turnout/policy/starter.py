@@ -89,7 +89,7 @@ def _cli_for(model: str) -> str | None:
 
     for name in registry.NAMES:
         cli = registry.get(name)
-        makers = [name, *(maker(each) for each, _ in cli.starter_models)]
+        makers = [name, *(maker(each) for each, _ in cli.models.rated)]
         if cli.multi_vendor if "/" in model else (model in cli.aliases or maker(model) in makers):
             return name
     return None
@@ -97,10 +97,10 @@ def _cli_for(model: str) -> str | None:
 
 def _chain(role: str, primary: Fixed | None, clis: Sequence[str], before: Compiled) -> str:
     tier = 0 if role == DEVELOPER else -1
-    chain = [(cli, *registry.get(cli).starter_models[tier]) for cli in clis]
+    chain = [(cli, *registry.get(cli).models.rated[tier]) for cli in clis]
     if primary and primary.adapter:
         adapter = Adapters(before.table.settings.get("adapters", {}))[primary.adapter]
-        rated = adapter.cli.starter_models if adapter.cli else [("", "advanced")]
+        rated = adapter.cli.models.rated if adapter.cli else [("", "advanced")]
         model = primary.model or rated[tier][0]
         others = [each for each in chain if each[0] != adapter.family]
         chain = [(primary.adapter, model, dict(rated).get(model, rated[-1][1])), *others]

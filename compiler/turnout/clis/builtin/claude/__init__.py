@@ -2,6 +2,7 @@
 
 from turnout.clis import vendors
 from turnout.clis.builtin.claude import roles, sessions, settings
+from turnout.clis.builtin.claude.models import MODELS
 from turnout.clis.builtin.claude.reader import RULES, OwnReader
 from turnout.clis.cli import Cli, Flag, Rehearsal, Setup
 
@@ -14,7 +15,8 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="claude",
     package="@anthropic-ai/claude-code",
-    starter_models=[("opus", "expert"), ("sonnet", "advanced")],
+    oldest="2.1.358",
+    models=MODELS,
     args=[
         *["-p", "--model", "{model}", "--permission-mode", "acceptEdits"],
         *["--output-format", "stream-json", "--verbose", "--include-partial-messages"],
@@ -34,6 +36,7 @@ CLI = Cli(
     aliases=["best", "default", "fable", "haiku", "opus", "opusplan", "sonnet"],
     model_suffix="[1m]",
     account=settings.account,
+    keys=lambda _: ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.codex import roles, sessions
+from turnout.clis.builtin.codex.models import MODELS
 from turnout.clis.builtin.codex.reader import RULES, OwnReader
 from turnout.clis.builtin.codex.settings import settings
 from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup, patch_that_adds
@@ -46,7 +47,8 @@ def _patch(path: str, content: str) -> str:
 CLI = Cli(
     program="codex",
     package="@openai/codex",
-    starter_models=[("gpt-5.5", "advanced")],
+    oldest="0.177.3",
+    models=MODELS,
     args=["exec", "-m", "{model}", "--sandbox", "workspace-write", "--skip-git-repo-check", "--json"],
     flags=[
         Flag(["-m", "--model"], yields_to="(-c|--config=)?model ?="),
@@ -56,6 +58,7 @@ CLI = Cli(
     ],
     asks_for_events="--(experimental-)?json",
     account=_account,
+    keys=lambda call: ["CODEX_API_KEY", "OPENAI_API_KEY", *_account(call).key_names],
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -5,6 +5,7 @@ import re
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.copilot import roles, sessions
 from turnout.clis.builtin.copilot.errors import RULES
+from turnout.clis.builtin.copilot.models import MODELS
 from turnout.clis.builtin.copilot.reader import OwnReader
 from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup, patch_that_adds
 
@@ -49,7 +50,8 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="copilot",
     package="@github/copilot",
-    starter_models=[("claude-sonnet-4.6", "advanced")],
+    oldest="1.0.102",
+    models=MODELS,
     args=["--model", "{model}", roles.ALLOW_WRITING, "--no-ask-user", "--no-auto-update", "--output-format", "json"],
     flags=[
         Flag(["--model"]),
@@ -59,6 +61,7 @@ CLI = Cli(
     ],
     asks_for_events="--output-format[ =]json",
     account=_account,
+    keys=lambda _: [_TOKENS[0], *_KEYS],
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -4,6 +4,7 @@ import json
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.gemini import roles, sessions
+from turnout.clis.builtin.gemini.models import MODELS
 from turnout.clis.builtin.gemini.reader import RULES, OwnReader
 from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup
 from turnout.clis.failures import AUTH, LAUNCH_FAILED, TASK_FAILED
@@ -43,7 +44,8 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="gemini",
     package="@google/gemini-cli",
-    starter_models=[("gemini-2.5-pro", "advanced")],
+    oldest="0.72.0",
+    models=MODELS,
     args=["-m", "{model}", "--approval-mode", "auto_edit", "--skip-trust", "-o", "stream-json"],
     flags=[
         Flag(["-m", "--model"]),
@@ -54,6 +56,7 @@ CLI = Cli(
     asks_for_events="stream-json",
     aliases=["auto", "flash", "flash-lite", "pro"],
     account=_account,
+    keys=lambda _: ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -3,6 +3,7 @@
 from functools import partial
 
 from turnout.clis import vendors
+from turnout.clis.builtin.kilo.models import MODELS
 from turnout.clis.builtin.kilo.reader import RULES, OwnReader
 from turnout.clis.cli import Cli
 from turnout.clis.step_family import accounts, command_line, rehearsal, roles, sessions
@@ -15,7 +16,8 @@ _PROTECTED = ["AGENTS.md", *_FILES, *(f"{above}{folder}/*" for folder in _FOLDER
 CLI = Cli(
     program="kilo",
     package="@kilocode/cli",
-    starter_models=[("anthropic/claude-sonnet-4-6", "advanced")],
+    oldest="7.7.9",
+    models=MODELS,
     args=command_line.ARGS,
     flags=command_line.FLAGS,
     asks_for_events=command_line.ASKS_FOR_EVENTS,
@@ -27,6 +29,7 @@ CLI = Cli(
     },
     multi_vendor=True,
     account=partial(accounts.account, _BRAND),
+    keys=lambda call: accounts.account(_BRAND, call).key_names,
     reader=OwnReader,
     rehearsal=rehearsal.rehearsal(_BRAND, {"KILO_TELEMETRY_LEVEL": "off"}),
     roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"], asks_before_editing=_PROTECTED),

@@ -3,6 +3,7 @@
 from functools import partial
 
 from turnout.clis import vendors
+from turnout.clis.builtin.opencode.models import MODELS
 from turnout.clis.cli import Cli
 from turnout.clis.step_family import accounts, command_line, reader, rehearsal, roles, sessions
 from turnout.clis.step_family.settings import Brand
@@ -12,12 +13,14 @@ _BRAND = Brand("opencode", ["opencode.jsonc", "opencode.json"], [".opencode"])
 CLI = Cli(
     program="opencode",
     package="opencode-ai",
-    starter_models=[("anthropic/claude-sonnet-4-6", "advanced")],
+    oldest="1.19.5",
+    models=MODELS,
     args=command_line.ARGS,
     flags=command_line.FLAGS,
     asks_for_events=command_line.ASKS_FOR_EVENTS,
     multi_vendor=True,
     account=partial(accounts.account, _BRAND),
+    keys=lambda call: accounts.account(_BRAND, call).key_names,
     reader=reader.StepReader,
     rehearsal=rehearsal.rehearsal(_BRAND),
     roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"]),

@@ -5,6 +5,7 @@ import re
 
 from turnout.clis import vendors
 from turnout.clis.builtin.pi import accounts, roles, sessions
+from turnout.clis.builtin.pi.models import MODELS
 from turnout.clis.builtin.pi.reader import RULES, OwnReader
 from turnout.clis.cli import Cli, Flag, Rehearsal, Setup
 
@@ -29,13 +30,15 @@ def _is_another_model(asked: str, used: str) -> bool:
 CLI = Cli(
     program="pi",
     package="@earendil-works/pi-coding-agent",
-    starter_models=[("anthropic/claude-sonnet-4-6", "advanced")],
+    oldest="1.10.0",
+    models=MODELS,
     args=["-p", "--model", "{model}", "--mode", "json"],
     flags=[Flag(["-p", "--print"], False), Flag(["--model"]), Flag(["--mode"])],
     asks_for_events="--mode json",
     multi_vendor=True,
     is_another_model=_is_another_model,
     account=accounts.account,
+    keys=lambda call: accounts.account(call).key_names,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

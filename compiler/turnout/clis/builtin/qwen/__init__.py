@@ -5,6 +5,7 @@ from pathlib import Path
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.qwen import roles, sessions
+from turnout.clis.builtin.qwen.models import MODELS
 from turnout.clis.builtin.qwen.reader import RULES, OwnReader
 from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup
 from turnout.clis.failures import LAUNCH_FAILED, TASK_FAILED
@@ -47,7 +48,8 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="qwen",
     package="@qwen-code/qwen-code",
-    starter_models=[("qwen3-coder-plus", "basic")],
+    oldest="0.24.4",
+    models=MODELS,
     args=[
         *["--auth-type", "openai", "-m", "{model}", "--approval-mode", "auto-edit"],
         *["-o", "stream-json", "--include-partial-messages"],
@@ -61,6 +63,7 @@ CLI = Cli(
     ],
     asks_for_events="stream-json",
     account=_account,
+    keys=lambda call: _account(call).key_names,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,
