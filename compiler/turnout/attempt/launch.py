@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from turnout.attempt import own_trouble, scratch
+from turnout.attempt import own_trouble, release, scratch
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.job import Ending, Hooks, Job
 from turnout.attempt.resuming import Resuming, failed
@@ -45,7 +45,9 @@ def _launch(
     with ExitStack() as cleanup:
         try:
             environ = {**adapter.environment(job.environ), "PWD": str(job.folder)}
-            call = Call(model or "", (), environ, job.folder)
+            program = places.program_path(adapter.binary, job.project)
+            installed = release.installed(adapter.cli, program, environ) if adapter.cli else ()
+            call = Call(model or "", (), environ, job.folder, installed)
             draft = prepare(adapter, job.role, job.primary, call, scratch.new_path())
             resuming = Resuming(adapter, draft, past)
             prompt = draft.prompt(prompt)
@@ -53,8 +55,8 @@ def _launch(
             cleanup.enter_context(scratch.holding(draft.scratch, draft.files))
             session_file = adapter.speaks.session_file if adapter.speaks else None
             session = SessionFile(partial(session_file, call)) if session_file else None
-            argv = [places.program_path(adapter.binary, job.project), *call.args]
-            resuming.bring_over(argv[0], deadline)
+            argv = [program, *call.args]
+            resuming.bring_over(program, deadline)
             child = Child(argv, call.environ, job.folder, stdin, draft.scratch if draft.files else None)
         except (ConfigError, OSError, ValueError) as error:
             return _not_launched(job, adapter, error)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 MODEL_PLACEHOLDER = "{model}"
 
+Release = tuple[int, ...]  # such as (1, 19, 5). It is empty if it is not known
+
 
 class Call(NamedTuple):
     """One launch of a CLI: the model, and the arguments, environment and folder that the process will get."""
@@ -26,6 +28,7 @@ class Call(NamedTuple):
     args: Sequence[str]
     environ: Mapping[str, str]
     folder: Path
+    release: Release = ()
 
     def place(self, variable: str, default: str) -> Path:
         """The path that an environment variable names, or else `default`.
@@ -161,6 +164,7 @@ class Cli(NamedTuple):
     rehearsal: Rehearsal
     roles: "Translation"
     sessions: "Sessions | None" = None
+    other_packages: Sequence[str] = ()  # the npm packages in which other releases came
     env: Mapping[str, str | None] = {}  # None unsets a variable
     aliases: Sequence[str] = ()  # model names that only the CLI knows
     model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
