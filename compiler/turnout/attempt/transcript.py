@@ -31,6 +31,7 @@ class Transcript:
     def __init__(self, adapter: Adapter, prompt: str = "") -> None:
         self.adapter, self.output = adapter, Output(adapter, prompt)
         self.model = self.session = ""
+        self.changed_model = ""  # the model to which the CLI says that it has switched, if any
         self.has_spoken = False  # the model has begun to answer
         self.has_progressed = False  # the model has completed something, so the provider works
         self.has_replied = False  # the model has produced words or a tool call
@@ -119,8 +120,8 @@ class Transcript:
                 self.has_spoken = self.has_progressed  # text before this event may have been a wrapper's banner
                 self.session, self.succeeded, self.error, self.failure = self.session or session, False, None, None
                 self.background = self.background._replace(wait=0)
-            case Model(name):
-                self.model = name or self.model
+            case Model(name, changed) if name:
+                self.model, self.changed_model = name, name if changed else self.changed_model
             case Background():
                 self.background = event
             case Headroom():

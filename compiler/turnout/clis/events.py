@@ -20,6 +20,7 @@ class Complaint(NamedTuple):
     fallback: str | None = None  # the class to use if no rule, `kind` or status gives one
     scope: str | None = None
     retry_at: float | None = None
+    overflowed: bool = False  # the CLI's error type says that the conversation has grown too long
 
 
 class Session(NamedTuple):

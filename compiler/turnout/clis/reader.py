@@ -42,6 +42,7 @@ class Reader:
         self.echoes = False  # the CLI is copying the prompt, the answer or tool output to stderr
         self.answer_is_checked = False  # Turnout checks the answer against a schema, so a miss is no CLI failure
         self.exit_code_is_stale = False  # if the turn ends normally, exit code 1 does not mean that it failed
+        self.given_model = ""  # the chain's model, if the CLI was told to use it
         self.given_session = ""  # the id of the session that the CLI was told to begin or resume
         self.sandbox_is_broken = False  # the attempt failed because the CLI's sandbox cannot start
 

@@ -42,6 +42,7 @@ class Rule(NamedTuple):
     scope: str | None = None
     private: bool = False
     decisive: bool = False  # the words can mean only one thing, so the rule outranks other rules and any status
+    overflowed: bool = False
 
 
 def rules(
@@ -51,11 +52,12 @@ def rules(
     *,
     private: bool = False,
     decisive: bool = False,
+    overflowed: bool = False,
 ) -> list[Rule]:
     """Makes a rule of each pattern and its example. Case is ignored, and `~` matches a gap within one sentence."""
     gap = r"(?:(?!\. ).){0,120}?"
     return [
-        Rule(kind, pattern.replace("~", gap), example, scope, private, decisive)
+        Rule(kind, pattern.replace("~", gap), example, scope, private, decisive, overflowed)
         for pattern, example in examples.items()
     ]
 
@@ -77,11 +79,11 @@ _REFINEMENTS: dict[str | int | None, set[Any]] = {
     QUOTA: _ABOUT_THE_ACCOUNT,
     RATE_LIMITED: {OVERLOADED, QUOTA, RATE_LIMITED},
     LAUNCH_FAILED: {LAUNCH_FAILED},
-    TASK_FAILED: set(),
+    TASK_FAILED: {TASK_FAILED},
     400: _ABOUT_THE_ACCOUNT | {None, TASK_FAILED},
     403: _ABOUT_THE_ACCOUNT | {RATE_LIMITED, TASK_FAILED, UNREACHABLE},
     407: set(),
-    413: {RATE_LIMITED},
+    413: {RATE_LIMITED, TASK_FAILED},
     422: _ABOUT_THE_ACCOUNT | {None, TASK_FAILED},
 }
 _NAMES_A_MODEL = (
@@ -108,7 +110,8 @@ def judge(complaint: Complaint, declared: Declared, wordings: Iterable[Rule], no
     if kind is None and complaint.fallback in _NOT_THE_PROVIDERS:
         kind = complaint.fallback
     if kind is None or kind == TASK_FAILED:
-        return Verdict(TASK_FAILED, message=message, observed_at=now, certain=kind is not None)
+        overflowed = bool(kind) and (rule.overflowed if rule else complaint.overflowed or status == 413)
+        return Verdict(TASK_FAILED, message=message, observed_at=now, certain=bool(kind), overflowed=overflowed)
     scope = complaint.scope or (rule.scope if rule else None)
     if kind == QUOTA:
         scope = scope or (MODEL if re.search(_NAMES_A_MODEL, evidence, re.I) else None)

@@ -36,15 +36,18 @@ TOO_LONG = rules(TASK_FAILED, {
         "Your request exceeded model token limit",
     r"more than max tokens": "tokens in request more than max tokens allowed",
     r"reduce the length of": "Please reduce the length of the messages or completion",
+    r"session token limit": "Session token limit exceeded: 70211 tokens > 64000 limit.",
+    r"(prompt |上下文|输入)(长度)?(超长|过长|超出|超过)": "Prompt 超长",
+}, overflowed=True)
+AT_A_LIMIT = rules(TASK_FAILED, {
     r"max(imum)?[_ ](number of )?(session )?turns": "Reached maximum number of turns (40)",
     r"(reason: |^)max_output_tokens": "Incomplete response returned, reason: max_output_tokens",
-    r"(prompt |上下文|输入)(长度)?(超长|过长|超出|超过)": "Prompt 超长",
     r"disk quota": "Disk quota exceeded",
 })
 # Throttles and quotas are worded like this too, so these come after their rules.
 PROBABLY_TOO_LONG = rules(TASK_FAILED, {
-        r"(too many (input )?tokens|token limit exceeded)": "too many input tokens",
-})
+    r"(too many (input )?tokens|token limit exceeded)": "too many input tokens",
+}, overflowed=True)
 
 _MEDIA = r"(images?(_url)?|vision|pdfs?|audio|video|multi-?modal|vlm|(mime|media|file)[ _]?type)"
 BAD_ATTACHMENT = [

@@ -110,6 +110,8 @@ ALIBABA = [
     }),
     *rules(TASK_FAILED, {
         r"range of input length": "InternalError.Algo.InvalidParameter: Range of input length should be [1, 204800]",
+    }, overflowed=True),
+    *rules(TASK_FAILED, {
         r"repetitive tool calls": "Repetitive tool calls detected in the conversation history.",
     }),
 ]

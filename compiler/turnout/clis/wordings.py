@@ -11,7 +11,7 @@ from turnout.clis.failures import (
     UNREACHABLE,
 )
 from turnout.clis.rules import rules
-from turnout.clis.task_wordings import BAD_ATTACHMENT, MALFORMED, PROBABLY_TOO_LONG, REFUSED, TOO_LONG
+from turnout.clis.task_wordings import AT_A_LIMIT, BAD_ATTACHMENT, MALFORMED, PROBABLY_TOO_LONG, REFUSED, TOO_LONG
 
 # fmt: off
 # These two lists are also tried on earlier lines of stderr, as a help text or a stack trace may follow the error.
@@ -42,6 +42,7 @@ COMMON = [
     }),
     *REFUSED,
     *TOO_LONG,
+    *AT_A_LIMIT,
     *BAD_ATTACHMENT,
     *REJECTED_FLAG,
     *rules(LAUNCH_FAILED, {

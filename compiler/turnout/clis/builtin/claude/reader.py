@@ -63,12 +63,14 @@ RULES = [
     *rules(TASK_FAILED, {
         r"output token maximum": "Claude's response exceeded the 128000 output token maximum.",
         r"(maximum|exceeded usd) budget": "Reached maximum budget ($5)",
-        r"autocompact is thrashing": "Autocompact is thrashing: the context refilled to the limit",
         r"piped stdin input exceeds": "Error: piped stdin input exceeds 10MB. Pass large content as a file path",
         r"attached media exceeds": "Compaction failed · attached media exceeds size limits",
         r"pdf is password protected": "PDF is password protected.",
         r"valid structured output": "Failed to provide valid structured output after maximum retries",
     }),
+    *rules(TASK_FAILED, {
+        r"autocompact is thrashing": "Autocompact is thrashing: the context refilled to the limit",
+    }, overflowed=True),
     *rules(TIMEOUT, {
         r"no response from api": "No response from API within the first-byte window",
         r"response (stalled|stopped arriving)": "The response stopped arriving.",
@@ -123,6 +125,8 @@ _TASKS_OWN = classes({
         prompt_too_long blocking_limit rapid_refill_breaker image_error stop_hook_prevented hook_stopped""",
 })
 # fmt: on
+_OVERFLOWS = """prompt_too_long message_over_context_limit request_too_large autocompact_thrashing blocking_limit
+    rapid_refill_breaker"""
 _LIMIT = (
     r"(You['’]ve hit your [\w .]{0,30}limit|You['’]re out of extra usage|[\w -]{1,20} limit reached)"
     r"( [·∙] (([\w ]{0,30} )?resets? [\w:, ]{1,30}( \([\w/+-]+\))?|raise it at \S+|/[\w /-]{1,60}))*"
@@ -295,6 +299,8 @@ class OwnReader(MessageStreamReader):
         complaint = self._complaint(result, message)
         if self._failure and not complaint.kind:
             complaint = self._failure
+        if text(result, "terminal_reason") in _OVERFLOWS.split():
+            complaint = complaint._replace(overflowed=True)
         own = _TASKS_OWN.get(text(result, "subtype")) or _TASKS_OWN.get(text(result, "terminal_reason"))
         if text(result, "subtype") in _TASKS_OWN or result.get("stop_reason") == "refusal":
             return Error(complaint._replace(kind=TASK_FAILED))
@@ -312,7 +318,8 @@ class OwnReader(MessageStreamReader):
             kind = UNREACHABLE
         if self._limit and (kind in (QUOTA, RATE_LIMITED) or status == 429 or "limit" in message):
             return self._limit._replace(text=message)
-        return Complaint(message, status, text(event, "api_error_type"), kind or None)
+        overflowed = text(event, "api_error") in _OVERFLOWS.split()
+        return Complaint(message, status, text(event, "api_error_type"), kind or None, overflowed=overflowed)
 
 
 def _family_in(window: str) -> str:

@@ -37,9 +37,11 @@ RULES = [
         r"spending limit for this session": "You've reached the spending limit for this session.",
         r"session limit reached\W~(increase|AI credits)":
             "Session limit reached. Increase or unset the session limit to continue.",
-        r"rejected the prompt as too long": "The provider rejected the prompt as too long, but automatic recovery",
         r"no prompt provided": "No prompt provided. Run in an interactive terminal or provide a prompt with -p",
     }),
+    *rules(TASK_FAILED, {
+        r"rejected the prompt as too long": "The provider rejected the prompt as too long, but automatic recovery",
+    }, overflowed=True),
     *rules(UNREACHABLE, {
         r"user login.{0,100}fetch failed": "Failed to fetch OAuth user login: network fetch failed",
     }),
@@ -113,7 +115,8 @@ def from_request(failure: Document) -> Complaint:
         message = text(error) or text(error, "message") or text(error, "error", "message") or body
     status, kind = _status(failure), _CODES.get(text(failure, "errorCode"))
     fallback = UNREACHABLE if failure.get("failureKind") == "transport" else None
-    return Complaint(message or "a request failed", status, body * (body != message), kind, fallback)
+    detail = "" if body == message else body
+    return Complaint(message or "a request failed", status, detail, kind, fallback, overflowed=_overflowed(failure))
 
 
 def from_session(error: Document, last_request: Complaint | None) -> Complaint:
@@ -122,11 +125,20 @@ def from_session(error: Document, last_request: Complaint | None) -> Complaint:
     fallback = None if status else said.fallback
     kind = _CODES.get(text(error, "errorCode")) or _TYPES.get(text(error, "errorType"))
     if last_request is None or last_request.status != status:
-        return Complaint(said.text, status, kind=kind, fallback=fallback)
+        return Complaint(said.text, status, kind=kind, fallback=fallback, overflowed=_overflowed(error))
     if kind == AUTH and status == 403:  # Copilot CLI gives this type to every 403, even for a refused prompt
         kind = None
-    detail = last_request.detail or last_request.text
-    return Complaint(said.text, status, detail, last_request.kind or kind, last_request.fallback or fallback)
+    return last_request._replace(
+        text=said.text,
+        detail=last_request.detail or last_request.text,
+        kind=last_request.kind or kind,
+        fallback=last_request.fallback or fallback,
+        overflowed=last_request.overflowed or _overflowed(error),
+    )
+
+
+def _overflowed(data: Document) -> bool:
+    return data.get("errorType") == "context_limit" or data.get("errorCode") == "model_max_prompt_tokens_exceeded"
 
 
 def _status(data: Document) -> int | None:

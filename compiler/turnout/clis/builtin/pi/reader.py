@@ -76,10 +76,12 @@ RULES = [
         r"model refused to complete": "The model refused to complete the request",
         r"provider stopped with: (sensitive|safety|recitation|blocklist|spii|guardrail)":
             "Provider stopped with: sensitive",
-        r"decoded body exceeds \d+ bytes": "decoded body exceeds 4194304 bytes",
-        r"prompt exceeds max length": "Prompt exceeds max length",
         r"response was truncated: ": "Response was truncated: the model reached its output token limit.",
     }),
+    *rules(TASK_FAILED, {
+        r"decoded body exceeds \d+ bytes": "decoded body exceeds 4194304 bytes",
+        r"prompt exceeds max length": "Prompt exceeds max length",
+    }, overflowed=True),
     *rules(OVERLOADED, {
         r"provider (finish_reason|stopped with): (error|malformed_response)": "Provider finish_reason: error",
         r"provider returned (an )?(error$|empty response)": "Provider returned an empty response",
@@ -216,7 +218,7 @@ class OwnReader(Reader):
         words = text(event, "errorMessage")
         if isinstance(self._ending, Error) and words.startswith(_FAILED_RECOVERY):
             cause = re.sub(r"^[\w ]*ummarization failed: ", "", words.removeprefix(_FAILED_RECOVERY))
-            self._ending = Error(self.complaint(cause)._replace(fallback=TASK_FAILED))
+            self._ending = Error(self.complaint(cause)._replace(fallback=TASK_FAILED, overflowed=True))
 
 
 def _status(message: str) -> int | None:
