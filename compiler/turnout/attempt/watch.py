@@ -1,7 +1,6 @@
 """Watching an agent's process until it exits, or has to be ended."""
 
 import signal
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
+from turnout.base import awake
 from turnout.base.process import STDOUT, Child
 from turnout.clis.events import Activity, Event, Retry
 from turnout.clis.failures import FAILURES, OK, TASK_FAILED, Verdict
@@ -27,7 +27,9 @@ class Watch:
         self, job: Job, child: Child, transcript: Transcript, session: SessionFile | None, hooks: Hooks
     ) -> None:
         self._job, self._child, self._transcript, self._session, self._hooks = job, child, transcript, session, hooks
-        limits, started = job.limits, time.monotonic()
+        # The agent is not to blame for time in which nobody listened, as while we wait for a lock or for our reader.
+        self._listening = awake.Stopwatch()
+        limits, started = job.limits, self._listening.read()
         self._deadlines = Deadlines(transcript, limits, hooks.has_fallback, started)
         shortest = min(limits.first_output_seconds, limits.silence_seconds, 2 * limits.patience_seconds)
         self._seconds_between_looks = min(shortest / 10, 1)
@@ -36,7 +38,7 @@ class Watch:
         self._announced: str | None = None
 
     def until_over(self, deadline: float) -> Ending:
-        """`deadline` is on the monotonic clock."""
+        """`deadline` is on the clock of `awake`."""
         child, job = self._child, self._job
         while child.exit_code is None:
             for stream, chunk in child.read(_TICK_SECONDS):
@@ -47,9 +49,9 @@ class Watch:
             if job.stop.signal:
                 child.end(job.stop.signal, grace=5)
                 return Ending(Verdict(TASK_FAILED, message="interrupted"), cut_short=INTERRUPTED)
-            if time.monotonic() >= deadline:
+            if awake.now() >= deadline:
                 return Ending(Verdict(TASK_FAILED, message="the run's deadline has passed"), cut_short=DEADLINE)
-            if verdict := self._deadlines.overdue(time.monotonic()):
+            if verdict := self._deadlines.overdue(self._listening.read()):
                 child.end(signal.SIGTERM, grace=1)
                 self._follow_session(at_the_end=True)
                 return Ending(verdict_on(self._transcript, 0, job.clock()) if verdict.kind == OK else verdict)
@@ -67,7 +69,7 @@ class Watch:
             job.on_stdout(chunk)
         feed = transcript.feed_stdout if stream == STDOUT else transcript.feed_stderr
         self._note(feed(chunk, job.clock()))
-        self._deadlines.last_output = time.monotonic()
+        self._deadlines.last_output = self._listening.read()
 
     def _catch_up(self) -> None:
         for stream, chunk in self._child.drain():
@@ -85,7 +87,7 @@ class Watch:
                     self._note(transcript.take([event], self._job.clock()))
 
     def _look_at_the_network(self) -> None:
-        moment, deadlines = time.monotonic(), self._deadlines
+        moment, deadlines = self._listening.read(), self._deadlines
         if moment - max(self._last_look, deadlines.last_output) < self._seconds_between_looks:
             return
         from turnout.attempt.traffic import Traffic  # imported late, as a short run never needs it
@@ -100,7 +102,7 @@ class Watch:
 
     def _note(self, events: Iterable[Event]) -> None:
         transcript, say = self._transcript, self._job.on_progress
-        self._deadlines.note(events, time.monotonic())
+        self._deadlines.note(events, self._listening.read())
         for event in events:
             self._hooks.on_event(event)
         kind = transcript.warning.kind if transcript.warning and not transcript.failure else None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from turnout.base import forks
+from turnout.base import awake, forks
 
 PATIENCE_SECONDS = 60.0
 # Even a job that must end waits this long for a lock, so that a briefly busy lock does not lose the job's last record.
@@ -91,7 +91,7 @@ class Lock:
             try:
                 fcntl.flock(file.number, self._kind)
             except BlockingIOError:
-                _poll(file.number, self._kind, waiting_since or time.monotonic(), self._patience)
+                _poll(file.number, self._kind, waiting_since or awake.now(), self._patience)
         except BaseException:
             self._forget()
             queue.turn.release()
@@ -128,7 +128,7 @@ class _Queue:
 
     def wait_for_turn(self, patience: float) -> float:
         """Block until this thread has the turn. Returns the time at which the wait began."""
-        since = time.monotonic()
+        since = awake.now()
         _take(self._next, since, patience)
         try:
             if not self.turn.acquire(False):
@@ -143,7 +143,7 @@ class _Queue:
 
 def _take(lock: LockType, since: float, patience: float) -> None:
     step = _SECONDS_BETWEEN_LOOKS if _must_end.get() else patience
-    while not lock.acquire(timeout=max(min(step, since + patience - time.monotonic()), 0)):
+    while not lock.acquire(timeout=max(min(step, since + patience - awake.now()), 0)):
         _check_patience(since, patience)
 
 
@@ -159,7 +159,7 @@ def _poll(descriptor: int, kind: int, since: float, patience: float) -> None:
 
 
 def _check_patience(since: float, patience: float) -> None:
-    waited, must_end = time.monotonic() - since, _must_end.get()
+    waited, must_end = awake.now() - since, _must_end.get()
     gives_up = waited >= _SHORTEST_WAIT_SECONDS and must_end and must_end()
     if gives_up or waited >= patience:
         kind = GaveUp if gives_up else TimeoutError

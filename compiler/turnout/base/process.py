@@ -3,12 +3,11 @@
 import os
 import selectors
 import signal
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from turnout.base import guard, spawn
+from turnout.base import awake, guard, spawn
 
 STDOUT, STDERR = "stdout", "stderr"
 _CHUNK = 65536
@@ -84,8 +83,8 @@ class Child:
 
     def wait(self, seconds: float) -> None:
         """Until it exits, or for this long. What it prints is dropped, as a full pipe would keep it from exiting."""
-        deadline = time.monotonic() + seconds
-        while self.exit_code is None and time.monotonic() < deadline:
+        deadline = awake.now() + seconds
+        while self.exit_code is None and awake.now() < deadline:
             for _ in self.read(0.02):
                 pass
 
@@ -158,9 +157,9 @@ def tell(argv: Sequence[str], folder: Path, message: bytes, seconds: int) -> int
 
 
 def _to_its_end(child: Child, seconds: float) -> tuple[int | None, bytes]:
-    deadline, printed = time.monotonic() + seconds, bytearray()
+    deadline, printed = awake.now() + seconds, bytearray()
     with child:
-        while (code := child.exit_code) is None and time.monotonic() < deadline:
+        while (code := child.exit_code) is None and awake.now() < deadline:
             printed += b"".join(chunk for stream, chunk in child.read(0.1) if stream == STDOUT)
         printed += b"".join(chunk for stream, chunk in child.drain() if stream == STDOUT)
         child._ended = code is not None  # what it started on purpose may stay
