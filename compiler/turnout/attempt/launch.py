@@ -32,7 +32,7 @@ def launch(
     hooks: Hooks,
     resume: PastSession | None = None,
 ) -> Ending:
-    """`deadline` is on the monotonic clock. With `resume`, the prompt is the next one of that session."""
+    """`deadline` is on the clock of `awake`. With `resume`, the prompt is the next one of that session."""
     try:
         return _launch(job, adapter, model, prompt, deadline, hooks, resume)
     except Lost as reason:

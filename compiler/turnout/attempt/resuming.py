@@ -2,13 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from turnout.attempt.job import Ending
 from turnout.attempt.transcript import Transcript
+from turnout.base import awake
 from turnout.base.process import ask, print_into
 from turnout.clis.adapters import Adapter
 from turnout.clis.draft import Draft
@@ -44,7 +44,7 @@ class Resuming:
             if isinstance(self._move, Copy):
                 _copy(*self._move)
             elif self._move:
-                self._transfer(self._move, program, min(deadline, time.monotonic() + _SECONDS_FOR_A_TRANSFER))
+                self._transfer(self._move, program, min(deadline, awake.now() + _SECONDS_FOR_A_TRANSFER))
         except OSError as error:
             raise Lost(f"it cannot be brought over from the other account: {error.strerror}") from None
 
@@ -73,9 +73,9 @@ class Resuming:
     def _transfer(self, move: Transfer, program: str, deadline: float) -> None:
         environ, folder = self._draft.call.environ, self._draft.call.folder
         argv, theirs = [program, *move.print_args], {**environ, **move.print_env}
-        if not print_into(Path(move.file), argv, theirs, folder, deadline - time.monotonic()):
+        if not print_into(Path(move.file), argv, theirs, folder, deadline - awake.now()):
             raise Lost("the other account could not export it")
-        if ask([program, *move.read_args], environ, folder, seconds=deadline - time.monotonic())[0] != 0:
+        if ask([program, *move.read_args], environ, folder, seconds=deadline - awake.now())[0] != 0:
             raise Lost("this account could not import it")
 
 

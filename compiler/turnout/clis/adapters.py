@@ -131,7 +131,7 @@ class Adapter(NamedTuple):
         declared_key = next(filter(None, map(environ.get, self.key_env)), "")
         if cli := self.cli or self.speaks:
             try:
-                account = cli.account(Call(model, self.arguments(model), environ, folder))
+                account = cli.account(Call(model, self.arguments(model), environ, folder, declared=self.env))
             except Unreadable as error:
                 return Account(login=f"{folder} {error}", opaque=f"its {error} cannot be read")
             return account._replace(key=declared_key, key_names=self.key_env) if self.key_env else account

@@ -4,7 +4,7 @@ Each package's `__init__.py` ends in `CLI = Cli(...)`, and the package's name is
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +29,7 @@ class Call(NamedTuple):
     environ: Mapping[str, str]
     folder: Path
     release: Release = ()
+    declared: Collection[str] = ()  # the variables that the adapter's own `env` sets
 
     def place(self, variable: str, default: str) -> Path:
         """The path that an environment variable names, or else `default`.
@@ -144,6 +145,8 @@ class Rehearsal(NamedTuple):
     patch: Callable[[str, str], ToolUse] | None = None  # for models that the CLI gives a patch tool and no `write`
     # Matches the start of an argument that needs real settings, logins or servers, and so rules out a rehearsal.
     leads_away: str = ""
+    # For models that call tools only from code: the call that runs a script, which makes the given call.
+    from_code: Callable[[ToolUse], ToolUse] | None = None
 
 
 class Cli(NamedTuple):

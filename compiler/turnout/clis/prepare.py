@@ -24,7 +24,8 @@ def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, s
             raise ConfigError(f"{adapter.name} {shortfall.message}. {shortfall.fix}")
     declared = adapter.permissions.get(role.level or "")
     adapter = adapter.with_args(declared or ()).with_args(adapter.args_of(role))
-    draft = Draft(call._replace(args=adapter.arguments(call.model or None)), adapter.own_args, scratch)
+    call = call._replace(args=adapter.arguments(call.model or None), declared=adapter.env)
+    draft = Draft(call, adapter.own_args, scratch)
     if adapter.hides_a_built_in and MODEL_PLACEHOLDER not in " ".join(adapter.args or ()):
         draft.notes.append(
             f"{adapter.name} is given only the policy's own `args`, and no model. "
