@@ -219,11 +219,56 @@ def test_python_has_the_same_options(ready):
             router.run("developer", "hello", **mistake)
 
 
+def with_roles(site, chains, **entries):
+    entries = {"default": {"permissions": "edit", "commands": ["pytest"]}} | entries
+    site.write_policy(policy({name: ["claude/opus"] for name in ("default", *chains)}, roles=entries))
+
+
+READS = {"permissions": "read"}
+
+
+@pytest.mark.parametrize("typed", ["reviwer", "Reviewer", "reveiwer", "review", "reviewers", "rewiever"])
+def test_a_near_miss_of_a_role_is_refused_with_the_likely_name(ready, typed):
+    with_roles(ready, [], reviewer=READS)
+    assert 'Did you mean "reviewer"?' in ready.run("run", typed, "Go.", code=2).stderr
+    with pytest.raises(ConfigError, match="reviewer"):
+        ready.router().run(typed, "Go.")
+    assert (ready.launches(), ready.receipts()) == ([], [])
+    assert ready.json("route", typed)["adapter"] == "claude"
+
+
 @pytest.mark.parametrize(
-    ("role", "is_told"), [("reviwer", True), ("Reviewer", True), ("reviewer", False), ("qa", False)]
+    ("chains", "entry"), [(["reviewer"], "reviwer"), ([], "reviwer"), (["reviwer"], "reviewer")], ids=str
 )
-def test_a_role_that_is_nearly_a_stricter_one_is_pointed_out(ready, role, is_told):
-    roles = {"reviewer": {"permissions": "read"}, "default": {"permissions": "edit"}}
-    ready.write_policy(policy({"default": ["claude/opus"]}, roles=roles))
-    stderr = ready.run("run", role, "Go.").stderr
-    assert ('this job has `permissions: edit`. Did you mean "reviewer"?' in stderr) == is_told
+def test_a_role_that_the_policy_misspells_is_refused(ready, chains, entry):
+    with_roles(ready, chains, **{entry: READS})
+    assert '"reviwer"' in ready.run("run", "reviewer", "Go.", code=2).stderr
+
+
+def test_a_misspelt_default_does_not_leave_the_other_roles_unbound(ready):
+    ready.write_policy(policy(roles={"defualt": READS}))
+    assert '"defualt"' in ready.run("run", "developer", "Go.", code=2).stderr
+
+
+@pytest.mark.parametrize("role", ["qa", "ux", "auditor", "devops", "security-reviewer", "writer", "tester2", "tester"])
+def test_a_role_that_is_clearly_new_or_is_declared_runs(ready, role):
+    with_roles(ready, ["developer", "tester", "tester2"], reviewer=READS, editor=READS, ui=READS, tester2={})
+    ready.run("run", role, "Go.")
+    assert "pytest" in ready.prompt_of("claude")
+
+
+@pytest.mark.parametrize(
+    ("default", "entry", "level", "commands"),
+    [
+        (READS, {"instructions": "Be brief."}, "read", []),
+        ({"commands": ["pytest"]}, {}, "edit", ["pytest"]),
+        ({"permissions": "full"}, {"commands": ["make"]}, "edit", ["make"]),
+        ({"commands": ["pytest"]}, {"permissions": "edit"}, "edit", []),
+    ],
+)
+def test_an_entry_with_no_permissions_takes_those_of_default(ready, default, entry, level, commands):
+    with_roles(ready, [], default=default, docs=entry)
+    role = ready.router().table.role("docs")
+    assert (role.level, list(role.commands)) == (level, commands)
+    ready.run("run", "docs", "Go.")
+    assert "dontAsk" in (ready.root / "claude.args").read_text()

@@ -28,6 +28,22 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
     return by_folded[matches[0]] if matches else None
 
 
+def near_miss(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` differs from by a slip of the keys. Stricter than `closest`, as this can refuse a job."""
+    from difflib import SequenceMatcher
+    from unicodedata import normalize
+
+    def slips(choice: str) -> int | None:
+        shorter, longer = sorted((normalize("NFKC", each[:200]).casefold() for each in (word, choice)), key=len)
+        found = len(longer) - sum(each.size for each in SequenceMatcher(None, shorter, longer).get_matching_blocks())
+        if len(shorter) < 3:
+            return found if sorted(shorter) == sorted(longer) else None
+        return found if found <= (2 if len(longer) >= 8 or longer.startswith(shorter) else 1) else None
+
+    near = [(found, choice) for choice in choices if (found := slips(choice)) is not None]
+    return min(near)[1] if near else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """One sentence that helps to correct `word`."""
     known = list(dict.fromkeys(choices))

@@ -23,7 +23,7 @@ from turnout.base.times import rfc3339, rfc3339_or_none
 from turnout.cli import options, output, streams
 from turnout.cli.signals import stop_on_signals
 from turnout.jobs.countdown import Countdown
-from turnout.jobs.options import ON_DIRTY, Options, job_for
+from turnout.jobs.options import ON_DIRTY, Options, job_for, refuse_a_typo
 from turnout.jobs.record import JobRecord
 from turnout.jobs.results import RunResult
 from turnout.jobs.start import Starter, keep_days
@@ -126,6 +126,7 @@ def run_command(
     path = places.find_config(config)
     monitor = options.monitor_for(path, offline=offline)
     monitor.table.resolve(role)  # before waiting on stdin
+    refuse_a_typo(monitor.table, role)
     job, countdown = _begin(monitor, Path.cwd(), task_id, timeout, raw)
     schema, policy = _schema(output_schema), os.path.abspath(path)
     chosen = Options(on_dirty, wait or 0, timeout, permissions, instructions, check, schema, policy)

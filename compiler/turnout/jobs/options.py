@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from turnout.attempt.deadlines import Limits
 from turnout.attempt.job import Job
-from turnout.base.text import closest, quoted
+from turnout.base.text import near_miss, quoted
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event
 from turnout.errors import ConfigError
 from turnout.routing.monitor import Monitor
-from turnout.table.model import Chain, Table
+from turnout.table.model import DEFAULT_ROLE, Chain, Table
 from turnout.table.roles import EDIT, FULL, PERMISSIONS, Role
 
 HANDOFF, STOP, STRICT = ON_DIRTY = ("handoff", "stop", "strict")
@@ -69,7 +69,7 @@ def role_for(monitor: Monitor, name: str, options: Options, on_warning: Callable
     if options.check is not None and (isinstance(options.check, str) or not all(map(_is_argument, options.check))):
         raise ConfigError('check is a list of a program and its arguments, such as ["make", "test"].')
     declared = monitor.table.role(name)
-    _mind_a_typo(monitor.table, name, declared, on_warning)
+    refuse_a_typo(monitor.table, name)
     role = declared._replace(
         permissions=_narrowed(name, declared, options.permissions),
         instructions="\n\n".join(filter(None, [declared.instructions, options.instructions])),
@@ -90,14 +90,29 @@ def role_for(monitor: Monitor, name: str, options: Options, on_warning: Callable
     return role
 
 
-def _mind_a_typo(table: Table, name: str, role: Role, on_warning: Callable[[str], None]) -> None:
-    """A role that the policy does not name gets the settings of `default`, which may allow more than was meant."""
-    entries = table.settings.get("roles", {})
-    if not entries or name in table.named_roles() or not (meant := closest(name, entries, cutoff=0.75)):
-        return
-    if table.role(meant).level != role.level:
-        has = f"`permissions: {role.level}`" if role.level else "no `permissions`"
-        on_warning(f"the policy has no role {quoted(name)}, so this job has {has}. Did you mean {quoted(meant)}?")
+def refuse_a_typo(table: Table, name: str) -> None:
+    """Raises ConfigError if a slip, in this name or in the policy, would give the job what `default` has."""
+    entries, routed = set(table.settings.get("roles", {})), {each.strip() for each in (*table.chains, *table.fixed)}
+    name = name.strip()
+    if name not in entries | routed:
+        if meant := near_miss(name, entries | routed):
+            raise ConfigError(
+                f"The policy has no role {quoted(name)}. Did you mean {quoted(meant)}?\n"
+                "  If the policy misspells it, mend that. If it is a role of its own, name it under turnout.roles."
+            )
+    elif meant := near_miss(name, routed - entries if name not in routed else ()):
+        raise ConfigError(
+            f"Role {quoted(name)} has no chain, but {quoted(meant)} has one.\n"
+            f"  Spell the two alike. If they are two roles, name {quoted(meant)} under turnout.roles too."
+        )
+    for owner in (name, DEFAULT_ROLE):
+        if owner in entries:
+            return
+        if meant := near_miss(owner, entries - routed):
+            raise ConfigError(
+                f"turnout.roles has no entry {quoted(owner)}, but it has {quoted(meant)}.\n"
+                "  Spell the two alike. If they are two roles, give each an entry."
+            )
 
 
 def _is_argument(value: object) -> bool:

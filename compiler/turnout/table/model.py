@@ -129,9 +129,15 @@ class Table:
         raise UnknownRole(f'Unknown role {quoted(role)}, and the policy has no "default". {hint}')
 
     def role(self, name: str) -> Role:
-        """By the role that was asked for, even if `default` lends it a chain."""
+        """By the role that was asked for, even if `default` lends it a chain.
+
+        An entry that says nothing of permissions takes those of `default`, so that leaving them out lifts no limit.
+        """
         roles = self.settings.get("roles", {})
-        role = Role(**roles.get(name.strip(), roles.get(DEFAULT_ROLE, {})))
+        default = Role(**roles.get(DEFAULT_ROLE, {}))
+        role = Role(**roles[name.strip()]) if name.strip() in roles else default
+        if role.level is None:
+            role = role._replace(permissions=default.permissions, commands=default.commands)
         return role._replace(effort=role.effort or self._efforts.get(name if name in self.fixed else DEFAULT_ROLE))
 
     def named_roles(self) -> list[str]:
