@@ -1,5 +1,6 @@
 """Keeping secrets out of what Turnout stores and prints: expanding `${VAR}` references, and redacting text."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 
@@ -21,7 +22,20 @@ BEARER = r"(?i)\b(?:bearer|authorization: ?(?:token|basic)|x-api-key:|api[ _-]?k
 _SECRET_NAME = re.compile(r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I)
 _SHORTEST_SECRET = 6
 # The patterns below are used only to redact. They match too much harmless text to be a reason to refuse a policy.
-_LOOSE_NAME = r"(?i)SECRET|PASSW|_PWD$|CREDENTIAL|PRIVATE_KEY"
+_LOOSE_NAME = r"(?i)SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE_KEY|_PWD$|(?:^|_)(?:PW|PASS|SALT|AUTH|COOKIE|HEADERS?)$"
+# What a dotenv file holds besides secrets: by the end of its name, or by its value.
+_SETTING_NAME = (
+    r"(?i)(?:^|_)(?:ENV|ENVIRONMENT|MODE|STAGE|LEVEL|HOST|HOSTNAME|DOMAIN|PORT|DIR|PATH|FILE|HOME|NAME|USER|USERNAME|DB"
+    r"|DATABASE|SCHEMA|REGION|BUCKET|TZ|TIMEZONE|LANG|LOCALE|VERSION|MODEL|MODULE|DRIVER|BRANCH|IMAGE|APP|PROJECT)$"
+)
+_SETTING_VALUE = r"(?i)true|false|yes|no|on|off|null|none|[\d.]{1,6}|[a-z+]+://[\w.:-]*(?:/[a-z\d_.-]{0,16})*"
+# Passwords of development set-ups. They are everyday words too, so they are hidden only after their variable's name.
+_EVERYDAY = (
+    "admin|change_?me|database|default|develop(?:ment)?|docker|elastic|example|guest|keycloak|local(?:host)?|mariadb"
+    "|minio(?:admin)?|mongo(?:db)?|mysql|password|postgres(?:ql)?|rabbitmq|redis|secret|test(?:ing)?"
+)
+_WORD = r"[A-Za-z][a-z_-]{0,15}|[A-Z]{1,12}|\d{1,9}"
+_HIDDEN = "[redacted]"
 _COLOUR = r"\x1b\[[\d;]{0,40}[mK]"
 # A key starts a word. In JSON, in a URL and in logged colours, the break before a word ends in a letter or a digit.
 _START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%\w\w)|(?<=\\u\w{4})|(?<=[\[\d][mK]))"
@@ -46,17 +60,8 @@ def names_a_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
-def values_to_hide(environ: Mapping[str, str]) -> set[str]:
-    """The values of the variables whose names suggest a secret.
-
-    If only `_LOOSE_NAME` matches, an absolute path is not hidden: it just says where the secret is.
-    """
-    return {
-        value
-        for name, value in environ.items()
-        if len(value) >= _SHORTEST_SECRET
-        and (names_a_secret(name) or (re.search(_LOOSE_NAME, name) and not value.startswith("/")))
-    }
+def suggests_a_secret(name: str) -> bool:
+    return names_a_secret(name) or bool(re.search(_LOOSE_NAME, name))
 
 
 def marking_references(environ: Mapping[str, str], templates: Iterable[str]) -> dict[str, str]:
@@ -78,17 +83,87 @@ def expand(template: str, environ: Mapping[str, str], setting: str) -> str:
 
 def redact(text: str, environ: Mapping[str, str]) -> str:
     """Hide the environment's secrets, and whatever else looks like a key."""
-    # Colours may split a secret, or part it from its label, as `grep --color` does. Such a text loses its colours.
-    if "\x1b" in text and (hidden := _redact(plain := re.sub(_COLOUR, "", text), environ)) != plain:
-        return hidden
-    return _redact(text, environ)
+    redactor = Redactor()
+    redactor.learn(environ)
+    return redactor.redact(text)
 
 
-def _redact(text: str, environ: Mapping[str, str]) -> str:
-    for value in sorted(values_to_hide(environ), key=len, reverse=True):
-        text = text.replace(value, "[redacted]")
-    # These patterns are slow to compile, so skip them unless the text could match one.
-    more = _IN_FILES_AND_COMMANDS if re.search(_WORTH_A_LOOK, text.lower()) else ()
-    for pattern in (KEY_SHAPE, URL_PASSWORD, BEARER, *more):
-        text = re.sub(pattern, lambda match: match[0].replace(match[match.lastindex or 0], "[redacted]"), text)
-    return text
+class Redactor:
+    """Hides the secrets that it has learnt, and whatever else looks like a key.
+
+    How a value is hidden depends on how likely it is to turn up by chance. A random one is hidden everywhere, a word
+    only where it stands by itself, and an everyday word only after its variable's name.
+    """
+
+    def __init__(self) -> None:
+        self._anywhere: set[str] = set()
+        self._in_context: set[str] = set()  # patterns, whose last group is the secret
+        self.longest = 0
+
+    def learn(self, environ: Mapping[str, str]) -> bool:
+        """Take the values of the variables whose names suggest a secret. Returns whether one was new."""
+        return self._take(environ, (name for name, value in environ.items() if _is_secret(name, value)))
+
+    def learn_dotenv(self, values: Mapping[str, str]) -> bool:
+        """As `learn`. Such a file is where secrets are kept, so here a value is one unless it is clearly a setting."""
+        settings = {
+            name
+            for name, value in values.items()
+            if re.search(_SETTING_NAME, name) or re.fullmatch(_SETTING_VALUE, value)
+        }
+        return self._take(values, (name for name in values if name not in settings or _is_secret(name, values[name])))
+
+    def redact(self, text: str) -> str:
+        # Colours may split a secret, or part it from its label, as `grep --color` does. Such a text loses its colours.
+        if "\x1b" in text and (hidden := self._redact(plain := re.sub(_COLOUR, "", text))) != plain:
+            return hidden
+        return self._redact(text)
+
+    def _take(self, values: Mapping[str, str], names: Iterable[str]) -> bool:
+        known = len(self._anywhere) + len(self._in_context)
+        secret = {name: value for name in names if (value := values[name].strip())}
+        public = {value for name, value in values.items() if name not in secret and re.search(_SETTING_NAME, name)}
+        for name, value in secret.items():
+            self.longest = max(self.longest, len(name) + 2 * len(value))
+            is_word = bool(re.fullmatch(_WORD, value))
+            if len(value) >= _SHORTEST_SECRET and not is_word and (suggests_a_secret(name) or _looks_random(value)):
+                self._anywhere.update(_spellings(value))
+                continue
+            spelt = "|".join(map(re.escape, _spellings(value)))
+            self._in_context.add(rf"""{re.escape(name)}\\?["']?[ \t]*[=:][ \t]*\\?["']?({spelt})""")
+            is_everyday = value in public or value.lower() in name.lower() or re.fullmatch(_EVERYDAY, value, re.I)
+            if len(value) >= _SHORTEST_SECRET and suggests_a_secret(name) and not is_everyday:
+                self._in_context.add(rf"(?<![\w/.-])({spelt})(?![\w/-]|\.\w)")
+        return len(self._anywhere) + len(self._in_context) > known
+
+    def _redact(self, text: str) -> str:
+        for value in sorted(self._anywhere, key=len, reverse=True):
+            text = text.replace(value, _HIDDEN)
+        # These patterns are slow to compile, so skip them unless the text could match one.
+        more = _IN_FILES_AND_COMMANDS if re.search(_WORTH_A_LOOK, text.lower()) else ()
+        for pattern in (*sorted(self._in_context), KEY_SHAPE, URL_PASSWORD, BEARER, *more):
+            text = re.sub(pattern, _without_last_group, text)
+        return text
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A path only says where a secret is, unless the name leaves no doubt. A switch is never one."""
+    is_named = names_a_secret(name) or (suggests_a_secret(name) and not value.startswith(("/", "./", "~/")))
+    return is_named and value.lower() not in ("0", "1", "true", "false")
+
+
+def _looks_random(value: str) -> bool:
+    """Unlike the name of a file, a package or a host, which the next agent needs to read."""
+    kinds = sum(bool(re.search(each, value)) for each in ("[a-z]", "[A-Z]", r"\d", r"[^\w\s./,:-]"))
+    return bool(re.search(r"[^\W_]{8}|[^\w ./,:-]" if kinds > 1 else r"[^\W_]{20}|\n", value))
+
+
+def _spellings(value: str) -> list[str]:
+    """As it is, as it stands in JSON or between quotes, and line by line, since `grep` shows a part of a long key."""
+    lines = [line.strip() for line in value.splitlines() if len(line) >= 16]
+    return sorted({value, json.dumps(value, ensure_ascii=False)[1:-1], *lines}, key=len, reverse=True)
+
+
+def _without_last_group(match: re.Match[str]) -> str:
+    start, end = match.span(match.lastindex or 0)
+    return match.string[match.start() : start] + _HIDDEN + match.string[end : match.end()]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from turnout.attempt.job import Ending, Hooks, Job
@@ -61,10 +61,11 @@ class Launched:
             receipt=route.receipt,
             decision_hash=route.decision_hash,
             resumed=session is not None,
-            environ=observer.secrets,
+            environ=secrets.marking_references(self._job.environ, self._adapter.env.values()),
         )
         hooks = hooks._replace(on_event=observer.take, on_start=self._note_start)
         ending = launch(self._job, self._adapter, route.model, self._handoff.prompt, deadline, hooks, session)
+        ending = ending._replace(verdict=replace(ending.verdict, message=record.redact(ending.verdict.message)))
         attempt = Attempt(
             adapter=self._adapter.name,
             model=route.model,
@@ -94,7 +95,7 @@ class Launched:
         folder, record, before = self._job.folder, self._record, self._before
         after = self._snapshot()
         self.changed = None if before is None or after is None else worktree.changed(folder, before, after)
-        named = self.changed and [secrets.redact(name, self.observer.secrets) for name in self.changed]
+        named = self.changed and [record.redact(name) for name in self.changed]
         facts: dict[str, object] = {"changed_files": named, "cut_short": ending.cut_short}
         facts["session_home"] = ending.session.home if ending.session else None
         if self.changed and worktree.HEAD in self.changed:

@@ -20,23 +20,13 @@ _LONGEST_KEY = 8_000  # of those that are known by their shape alone
 CUT = "[...]"
 
 
-class Clipper:
-    """Redacts the secrets of every environment that it was told of, and whatever looks like a key."""
+class Clipper(secrets.Redactor):
+    """Redacts, and then cuts to size."""
 
-    def __init__(self) -> None:
-        self._secrets: dict[str, str] = {}
-        self.margin = _LONGEST_KEY  # no secret is longer
-
-    def learn(self, environ: Mapping[str, str]) -> bool:
-        """Returns whether it held a new secret. Two accounts often give one variable different values."""
-        new = secrets.values_to_hide(environ) - {*self._secrets.values()}
-        for value in new:
-            self._secrets[f"KEY_{len(self._secrets)}"] = value
-            self.margin = max(self.margin, len(value))
-        return bool(new)
-
-    def redact(self, text: str) -> str:
-        return secrets.redact(text, self._secrets)
+    @property
+    def margin(self) -> int:
+        """No secret is longer."""
+        return max(_LONGEST_KEY, self.longest)
 
     def end(self, text: str, limit: int) -> str:
         """Keeps the end, where a command says how it went."""

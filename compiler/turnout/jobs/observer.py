@@ -1,10 +1,9 @@
 """What a job does with one attempt's events, as they arrive."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 
 from turnout.attempt.job import Job
-from turnout.base import secrets
 from turnout.base.text import shorten
 from turnout.clis import events
 from turnout.clis.adapters import Adapter
@@ -29,7 +28,6 @@ class Observer:
         self._job, self._advise, self._record, self._adapter = job, advise, record, adapter
         self._session_so_far = earlier.facts.get("session_usage", {}) if earlier else {}
         self.session_id, self.usage, self.has_said = "", Usage(), False
-        self.secrets: Mapping[str, str] = secrets.marking_references(job.environ, adapter.env.values())
         self._open_calls: dict[str, ToolCall] = {}
         self.denied: list[Denial] = []
 
@@ -48,7 +46,7 @@ class Observer:
         elif isinstance(event, ToolCall):
             subject = event.subject[:2000]
             subject = subject if event.action == events.COMMAND else subject.replace(f"{self._job.folder}/", "")
-            call = event._replace(name=event.name[:80], input={}, subject=secrets.redact(subject, self.secrets))
+            call = event._replace(name=event.name[:80], input={}, subject=self._record.redact(subject))
             self._open_calls[call.id] = call
             if len(self._open_calls) > _MOST_KEPT:
                 del self._open_calls[next(iter(self._open_calls))]

@@ -4,10 +4,12 @@ import os
 import time
 from _thread import RLock  # `threading` is slower to import
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from turnout.clis import events
 from turnout.jobs import clipping
+from turnout.jobs.dotenv_files import DotenvFiles, is_dotenv, values_in
 from turnout.jobs.mirror import Mirror
 from turnout.jobs.parts import ATTEMPT, EVENT, PROMPT, REQUEST, RESULT, Key
 from turnout.jobs.record import (
@@ -31,7 +33,7 @@ _MOST_OPEN_COMMANDS = 1000
 class JobWriter:
     """Owns one job until `finish` or `close`. No method fails because of the disk. Get one from `JobStore`.
 
-    The secrets of this process, and those in the job's `environ`, are redacted from what people will read.
+    The secrets of this process, of the job's `environ` and of its dotenv files are redacted from what is read later.
     """
 
     on_event: Callable[[events.Event], None] | None = None  # gets each event as it is kept: redacted, and cut to size
@@ -42,6 +44,10 @@ class JobWriter:
         self._clipper = clipping.Clipper()
         self._clipper.learn(os.environ)
         self._clipper.learn(environ)
+        self.redact = self._clipper.redact
+        request = self._parts.get((REQUEST, 0))
+        self._dotenv = DotenvFiles(Path(request["folder"]), Path(request["project"]))
+        self._learn_dotenv()
         self._attempt, self._event = self._parts.last(ATTEMPT), self._parts.last(EVENT)
         self._replaced: dict[type, Key] = {}
         self._commands: dict[int, bool] = {}  # the commands that have no result yet, by the hash of their id
@@ -91,6 +97,7 @@ class JobWriter:
     def note(self, facts: Mapping[str, Any]) -> None:
         """Merge facts into the latest attempt. `check` and `commits` are redacted, and the others kept as given."""
         with self._turn:
+            self._learn_dotenv()
             facts = dict(facts)
             if facts.get("check"):
                 facts["check"] = self._clipper.check(facts["check"])
@@ -119,6 +126,7 @@ class JobWriter:
                     self._replaced[type(event)] = self._next_key()
                 key = self._replaced[type(event)]
             else:
+                self._learn_dotenv(event)
                 self._end_speech()
                 key = self._next_key()
             kept = self._put_event(key, event, _now())
@@ -205,6 +213,16 @@ class JobWriter:
         self._second, self._writes = second, self._writes + 1 if second == self._second else 1
         if self._writes <= _WRITES_A_SECOND:
             self._mirror.save()
+
+    def _learn_dotenv(self, event: events.Event | None = None) -> None:
+        """A file may appear or change in mid-job, so this looks again before anything that may quote it is kept."""
+        if isinstance(event, events.ToolCall):
+            self._dotenv.look_out_for(event.subject)
+            if event.action == events.EDIT and is_dotenv(event.subject):  # the call holds what the file will
+                for text in (each for each in event.input.values() if isinstance(each, str)):
+                    self._clipper.learn_dotenv(values_in(text))
+        for values in self._dotenv.news():
+            self._clipper.learn_dotenv(values)
 
     def _redact_prompt(self, prompt: str) -> None:
         self._parts.update((REQUEST, 0), shown_prompt=self._clipper.ends(prompt, clipping.LONGEST_ANSWER))
