@@ -53,7 +53,7 @@ def task_for(session_id: str, task_id: str, environ: Mapping[str, str]) -> Task:
     # With -P, a file of the worktree such as json.py is not taken for a module.
     argv = [sys.executable, "-P", "-m", "turnout", "run", f"--config={config}", f"--task-id={task_id or session_id}"]
     argv += [f"--wait={_LONGEST_WAIT}", "--", role]
-    named = set(_named_variables(table, elements, environ))
+    named = {*_named_variables(table, elements, environ), *table.role(role).pass_env}
     variables = {name: value for name, value in environ.items() if name in named or re.fullmatch(_PASSED_ON, name)}
     variables |= {name: _from_here(variables[name]) for name in _PATHS if variables.get(name)}
     return Task(role, argv, variables, _cannot_commit(role, table.role(role)))

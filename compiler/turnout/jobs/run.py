@@ -11,7 +11,7 @@ from turnout.base.text import quoted
 from turnout.base.times import rfc3339_or_none
 from turnout.clis.failures import OK, TASK_FAILED, Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import acceptance, dirty, history, narration
+from turnout.jobs import acceptance, dirty, history, keys, narration
 from turnout.jobs.attempts import Launched
 from turnout.jobs.countdown import Countdown
 from turnout.jobs.denials import fix_for
@@ -153,6 +153,8 @@ class Run:
         try:
             handed = self._handoff(route)
             is_shared = partial(self._store.has_company, record.id, str(job.folder))
+            environ = keys.environ_for(job, self._dispatcher.table, self._role_name, adapter, route.model)
+            job = replace(job, environ=environ)
             launched = Launched(job, self._advise, record, route, adapter, handed, self.own_folders, is_shared)
             hooks = Hooks(has_fallback=partial(self._has_fallback, route, launched))
             hooks = hooks._replace(on_tick=health.reporter(route)) if health else hooks
@@ -209,7 +211,9 @@ class Run:
 
     def _after_success(self, answer: str) -> RunResult | None:
         examined = acceptance.examine(self._job, answer, self._countdown.deadline)
-        self._check = check = examined.check
+        self._check = check = examined.check and replace(
+            examined.check, output=self._record.redact(examined.check.output)
+        )
         if check:
             self._record.note({"check": asdict(check)})
         if check is None or check.passed:

@@ -56,6 +56,8 @@ def as_a_list(where: Where, text: str) -> str | None:
     if where[3:] == ("commands",):
         commands = filter(None, map(str.strip, re.split(r"&&|[,;\n]", text)))
         return f"Write {flow_list(commands)}."
+    if where[3:] == ("pass_env",):
+        return f"Write {flow_list(text.replace(',', ' ').split())}."
     if where[3:4] == ("accept",):
         return f"Write {flow_list([text])}."
     if where[3:] != ("check",):

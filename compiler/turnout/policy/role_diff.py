@@ -44,6 +44,11 @@ def _powers(name: str, before: Role, after: Role) -> Iterator[Change]:
         was, now = (role.level or "unset (up to each CLI)" for role in (before, after))
         message = f"the permissions of {name} are {verb} from {was} to {now}"
         yield Change(name, f"permissions_{verb}", message, wider, was=before.level, now=after.level)
+    passed = {"was": spelt(before, "pass_env"), "now": spelt(after, "pass_env")}
+    if added := [each for each in after.pass_env if each not in before.pass_env]:
+        yield Change(name, "pass_env_added", f"every agent of {name} now gets {', '.join(added)}", True, (), **passed)
+    if removed := [each for each in before.pass_env if each not in after.pass_env]:
+        yield Change(name, "pass_env_removed", f"{name} no longer passes {', '.join(removed)}", False, (), **passed)
     if FULL in (before.level, after.level):  # any command could run, or now can
         return
     lists = {"was": spelt(before, "commands"), "now": spelt(after, "commands")}
@@ -63,7 +68,7 @@ def spelt(role: Role, setting: str) -> str | None:
     value = getattr(role, setting)
     if value is None or (not value and setting not in ("check_retries", "output_schema")):
         return None
-    if setting in ("check", "commands"):
+    if setting in ("check", "commands", "pass_env"):
         return shlex.join(value) if setting == "check" else ", ".join(value)
     return value if isinstance(value, str) and setting != "instructions" else json.dumps(value, ensure_ascii=False)
 

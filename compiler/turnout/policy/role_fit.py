@@ -41,7 +41,7 @@ def gaps(source: Source, table: Table) -> list[Gap]:
     adapters, written = Adapters(table.settings.get("adapters", {})), written_names(source)
     found: dict[tuple[Where, str, Shortfall], dict[Server, None]] = {}
     for name in {*table.named_roles(), DEFAULT_ROLE}:
-        role = table.role(name)
+        role = table.role(name)._replace(pass_env=())  # no adapter has a part in that
         if role == Role():
             continue
         own = (*ROLE_SETTINGS, written.get(settings_owner(table, name), ""))

@@ -9,7 +9,7 @@ from turnout.table import mask, version_one
 from turnout.table.model import Chain, Element, Fixed, Row, Table
 
 FORMAT = "turnout-routing-table"
-VERSION = 2  # the newest that we read
+VERSION = 3  # the newest that we read
 MAX_BYTES = 256 * 1024 * 1024
 
 Document = dict[str, Any]
@@ -25,8 +25,14 @@ def digest(value: object) -> str:
 
 def seal(content: Document) -> Document:
     """With the oldest format that can say it all, so that older releases go on reading what they understand."""
-    document = {"format": FORMAT, "format_version": 1 if version_one.can_say(content) else VERSION, **content}
+    document = {"format": FORMAT, "format_version": _version_for(content), **content}
     return {**document, "content_digest": digest(document)}
+
+
+def _version_for(content: Document) -> int:
+    if any("pass_env" in role for role in content["settings"].get("roles", {}).values()):
+        return VERSION
+    return 1 if version_one.can_say(content) else 2
 
 
 def dump(document: Document) -> bytes:

@@ -17,6 +17,7 @@ class Role(NamedTuple):
     check: Sequence[str] = ()
     check_retries: int = 1
     args: Mapping[str, Sequence[str]] = {}
+    pass_env: Sequence[str] = ()
 
     @property
     def level(self) -> str | None:
