@@ -3,12 +3,11 @@
 import codecs
 import os
 import signal
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from turnout.attempt.job import Job
-from turnout.base import secrets
+from turnout.base import awake, secrets
 from turnout.base.checkouts import counterpart
 from turnout.base.process import Child
 from turnout.health.checks import find_program
@@ -31,7 +30,7 @@ class Acceptance(NamedTuple):
 
 
 def examine(job: Job, answer: str, deadline: float) -> Acceptance:
-    """`deadline` is on the monotonic clock."""
+    """`deadline` is on the clock of `awake`."""
     found = Acceptance(answer)
     if isinstance(job.role.output_schema, Mapping):
         found = _against_schema(answer, job.role.output_schema, job.environ)
@@ -73,7 +72,7 @@ def _run(job: Job, argv: Sequence[str], deadline: float) -> Check:
             end = (end + decoder.decode(chunk))[-2 * _OUTPUT_SHOWN :]  # more, so that no secret is cut in two
 
     with child:
-        while (code := child.exit_code) is None and not job.stop.signal and time.monotonic() < deadline:
+        while (code := child.exit_code) is None and not job.stop.signal and awake.now() < deadline:
             keep(child.read(0.1))
         keep(child.drain())
         child.end(job.stop.signal or signal.SIGTERM)

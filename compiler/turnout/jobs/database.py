@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from turnout.base import awake
 from turnout.errors import ConfigError
 
 VERSION = 1
@@ -125,7 +126,7 @@ def transaction(
     folder: str, *, write: bool = False, durable: bool = False, patience: float | None = None
 ) -> Iterator[sqlite3.Connection]:
     """What it commits survives the process. If it is `durable`, that and all before it survive a power cut too."""
-    deadline = time.monotonic() + (PATIENCE_SECONDS if patience is None else patience)
+    deadline = awake.now() + (PATIENCE_SECONDS if patience is None else patience)
     with _my_turn(folder, deadline):
         connection = _begin(folder, deadline, write, durable)
         try:
@@ -138,7 +139,7 @@ def transaction(
 
 def wipe_log(folder: str) -> None:
     """Empty SQLite's write-ahead log, which still holds what was just deleted."""
-    with _my_turn(folder, time.monotonic()):
+    with _my_turn(folder, awake.now()):
         connection = _connection(folder)
         connection.execute("PRAGMA busy_timeout = 200")
         try:
@@ -149,7 +150,7 @@ def wipe_log(folder: str) -> None:
 
 @contextmanager
 def _my_turn(folder: str, deadline: float) -> Iterator[None]:
-    if not _turn.acquire(timeout=max(deadline - time.monotonic(), 0.1)):
+    if not _turn.acquire(timeout=max(deadline - awake.now(), 0.1)):
         raise Unusable(folder, "database is locked")
     try:
         yield
@@ -179,7 +180,7 @@ def _begin(folder: str, deadline: float, write: bool, durable: bool) -> sqlite3.
             close()  # a connection that has begun to write can no longer choose the size of pages
             _set_up(_connection(folder))
         except sqlite3.OperationalError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or awake.now() >= deadline:
                 raise
             if _open and _open[0].in_transaction:
                 _open[0].execute("ROLLBACK")

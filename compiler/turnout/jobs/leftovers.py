@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.base import guard, secrets
+from turnout.base import awake, guard, secrets
 from turnout.base.text import count
 from turnout.jobs import worktree
 from turnout.jobs.record import AttemptRecord
@@ -22,8 +22,8 @@ def end_processes(attempt: AttemptRecord) -> str:
     """
     mark, seen = attempt.facts.get("mark"), set()
     for number in (signal.SIGTERM, signal.SIGKILL) if mark else ():
-        deadline, signalled = time.monotonic() + _SECONDS_TO_END, {os.getpid()}
-        while (alive := set(guard.strays(None, str(mark))) - {os.getpid()}) and time.monotonic() < deadline:
+        deadline, signalled = awake.now() + _SECONDS_TO_END, {os.getpid()}
+        while (alive := set(guard.strays(None, str(mark))) - {os.getpid()}) and awake.now() < deadline:
             for pid in alive - signalled:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, number)

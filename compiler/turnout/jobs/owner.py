@@ -6,7 +6,7 @@ import time
 import weakref
 from contextlib import suppress
 
-from turnout.base import forks
+from turnout.base import awake, forks
 
 _PATIENCE_SECONDS = 0.2  # `is_owned` holds the lock for a moment, and that is no reason to refuse a job
 
@@ -15,9 +15,9 @@ class Ownership:
     """Raises BlockingIOError if the job has an owner. Neither an agent nor a fork inherits the lock."""
 
     def __init__(self, folder: str, job_id: str, patience: float = _PATIENCE_SECONDS) -> None:
-        path, deadline = _path(folder, job_id), time.monotonic() + patience
+        path, deadline = _path(folder, job_id), awake.now() + patience
         while (descriptor := _locked(path)) is None:
-            if time.monotonic() >= deadline:
+            if awake.now() >= deadline:
                 raise BlockingIOError
             time.sleep(0.002)
         self.release = weakref.finalize(self, _release, path, descriptor, os.getpid())

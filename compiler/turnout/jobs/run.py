@@ -1,12 +1,11 @@
 """Running one job to its end: route, attempt, check, and after a failure route again."""
 
-import time
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
-from turnout.base import locks, places
+from turnout.base import awake, locks, places
 from turnout.base.text import quoted
 from turnout.base.times import rfc3339_or_none
 from turnout.clis.failures import OK, TASK_FAILED, Verdict
@@ -237,7 +236,7 @@ class Run:
             return self._result(_NO_ATTEMPT_LEFT, f"Role {quoted(self._role_name)} has no chain, so no fallback.")
         if not self._attempts_left:
             return self._result(_NO_ATTEMPT_LEFT, "No attempt is left (run.max_attempts).")
-        if time.monotonic() >= self._countdown.deadline:
+        if awake.now() >= self._countdown.deadline:
             return self._result(DEADLINE, "The run's deadline has passed.")
         return None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from turnout.attempt.job import Ending, Job
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.windows import Report
+from turnout.base import awake
 from turnout.base.log import warn
 from turnout.base.times import rfc3339, span
 from turnout.clis.failures import FAILURES, OK, TASK_FAILED, UNRECOGNISED, Verdict
@@ -77,9 +78,9 @@ class RunHealth:
             if not announced:
                 job.on_progress(f"every element is down; waiting {span(chance - job.clock())}, until {rfc3339(chance)}")
                 announced = True
-            started = time.monotonic()
+            started = awake.now()
             time.sleep(min(max(chance - job.clock(), _SHORTEST_PAUSE), _LONGEST_PAUSE))
-            self._countdown.seconds_waited += time.monotonic() - started
+            self._countdown.seconds_waited += awake.now() - started
         return False
 
     def reporter(self, route: Route) -> Callable[[Transcript], None]:
