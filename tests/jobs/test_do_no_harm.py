@@ -83,7 +83,7 @@ def test_a_projects_broken_settings_do_not_bench_the_cli_for_other_projects(read
     assert ready.json("route", "developer")["adapter"] == next_job
 
 
-@pytest.mark.parametrize("prompt", ["x" * 2_000_000, "caf\udce9"], ids=["huge", "not_utf_8"])
+@pytest.mark.parametrize("prompt", ["x" * 2_000_000, "a NUL\0 in it"], ids=["huge", "nul"])
 def test_nor_does_a_prompt_that_the_cli_will_not_take(ready, prompt):
     ready.install_failing("claude", "Error: lorem ipsum")
     assert [each.kind for each in ready.router().run("developer", prompt).attempts] == ["launch_failed", "ok"]

@@ -22,13 +22,6 @@ def test_a_folder_that_is_gone_ends_the_run_and_benches_nobody(ready):
     assert ready.json("route", "developer")["adapter"] == "codex"
 
 
-def test_input_beside_a_prompt_is_left_unread_and_that_is_said(ready):
-    (ready.project / "input").write_text("the diff")
-    assert "stdin is not read" in in_shell(ready, "run developer hello <input").stderr
-    assert ready.prompt_of("claude") == "hello"
-    assert "stdin" not in ready.run("run", "developer", "hello").stderr
-
-
 def test_the_job_outlives_the_reader_of_its_raw_stream(ready):
     ready.install("claude", script=EDITS_LATE)
     assert in_shell(ready, "run developer hello --raw | head -1").stdout == "one\n"

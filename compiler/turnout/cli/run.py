@@ -1,14 +1,11 @@
 """Running a task, with failover."""
 
-import fcntl
 import json
 import os
 import shlex
 import sys
-import termios
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +14,13 @@ from typing import Any
 import click
 
 from turnout.attempt.job import Job, Stop
-from turnout.base import places
-from turnout.base.text import printable, shorten
+from turnout.base import awake, places
+from turnout.base.text import printable, quoted, shorten
 from turnout.base.times import rfc3339, rfc3339_or_none
 from turnout.cli import options, output, streams
 from turnout.cli.signals import stop_on_signals
 from turnout.jobs.countdown import Countdown
-from turnout.jobs.options import ON_DIRTY, Options, job_for, refuse_a_typo
+from turnout.jobs.options import ON_DIRTY, Options, as_utf8, job_for, refuse_a_typo
 from turnout.jobs.record import JobRecord
 from turnout.jobs.results import RunResult
 from turnout.jobs.start import Starter, keep_days
@@ -33,6 +30,7 @@ from turnout.routing.monitor import Monitor
 from turnout.table.roles import PERMISSIONS
 
 _LONGEST_PROMPT = 32 * 1024 * 1024
+_SECONDS_FOR_STDIN = 3
 
 _on_dirty = click.option(
     "--on-dirty",
@@ -81,8 +79,9 @@ class _TakesAPrompt(click.Command):
 @click.command("run", cls=_TakesAPrompt)
 @click.argument("role", shell_complete=options.complete_role)
 @click.argument("prompt", required=False)
+@click.argument("dash", metavar="[-]", required=False)
 @options.task_id
-@click.option("--resume", is_flag=True, help="If the task id has an unfinished job, go on with that instead.")
+@click.option("--resume", is_flag=True, help="Go on with an unfinished job of this task id, prompt and folder.")
 @_on_dirty
 @_wait
 @_timeout
@@ -97,6 +96,7 @@ class _TakesAPrompt(click.Command):
 def run_command(
     role: str,
     prompt: str | None,
+    dash: str | None,
     task_id: str,
     resume: bool,
     on_dirty: str | None,
@@ -113,7 +113,8 @@ def run_command(
 ) -> int:
     """Run a role's agent, and fail over when its provider does.
 
-    The prompt may come on stdin. If it starts with a dash, put -- before it.
+    The prompt is the argument, stdin, or the two joined. Beside an argument, stdin has 3 seconds to
+    begin, unless a last argument of - says to wait. If the prompt starts with a dash, put -- before it.
     The answer goes to stdout, and progress to stderr.
 
     \b
@@ -121,6 +122,8 @@ def run_command(
       turnout run developer "Fix the failing test" --wait 2h
     """
     _check_usage(raw, as_json, timeout)
+    if dash not in (None, "-"):
+        raise click.UsageError(f"Got an extra argument, {quoted(str(dash))}. Put quotes around the whole prompt.")
     if resume and not task_id:
         raise click.UsageError("--resume needs --task-id. To go on with a job by its own id, use `turnout resume`.")
     path = places.find_config(config)
@@ -130,7 +133,7 @@ def run_command(
     job, countdown = _begin(monitor, Path.cwd(), task_id, timeout, raw)
     schema, policy = _schema(output_schema), os.path.abspath(path)
     chosen = Options(on_dirty, wait or 0, timeout, permissions, instructions, check, schema, policy)
-    if (text := _prompt(prompt, countdown.must_end)) is None:
+    if (text := _prompt(prompt, dash is not None, countdown.must_end)) is None:
         result = RunResult(_cut_short(job.stop), "", (), "Stopped waiting for the end of the prompt on stdin.")
     else:
         result = Starter(Dispatcher(monitor), job, countdown, chosen).start(role, task_id, text, resume=resume)
@@ -189,6 +192,7 @@ def _begin(monitor: Monitor, folder: Path, task_id: str, timeout: float | None, 
     job = job_for(monitor, folder, timeout_seconds=timeout)
     on_progress = output.progress if os.isatty(2) else partial(_log_progress, task_id)
     job = replace(job, stop=stop_on_signals(), on_progress=on_progress, on_stdout=_pass_on if raw else job.on_stdout)
+    click.get_current_context().with_resource(awake.skipping_suspensions())
     countdown = Countdown(job)
     output.never_outlast(countdown.must_end)
     return job, countdown
@@ -219,27 +223,25 @@ def _cut_short(stop: Stop) -> str:
     return "interrupted" if stop.signal else "deadline"
 
 
-def _prompt(given: str | None, must_end: Callable[[], bool]) -> str | None:
-    """The prompt, from the argument or stdin. None if a signal or the deadline comes while we wait for stdin."""
-    if given in (None, "-") and not sys.stdin.isatty():
-        data = streams.read_input(_LONGEST_PROMPT + 1, must_end)
-        if data is None:
+def _prompt(argument: str | None, must_wait: bool, must_end: Callable[[], bool]) -> str | None:
+    """The argument, then stdin. None if a signal or the deadline comes while we wait for stdin."""
+    parts = [] if argument in (None, "-") else [as_utf8(str(argument), "The prompt")]
+    if sys.stdin.isatty():
+        pass
+    elif must_wait or not parts or streams.has_input_within(_SECONDS_FOR_STDIN, must_end):
+        if (data := streams.read_input(_LONGEST_PROMPT + 1, must_end)) is None:
             return None
         if len(data) > _LONGEST_PROMPT:
             raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
-        given = data.decode("utf-8-sig", errors="surrogateescape")
-    elif _input_is_waiting():
-        output.progress("stdin is not read when the prompt is an argument. To send both, put both on stdin.")
-    if not given or given.strip() in ("", "-"):
+        parts.append(as_utf8(data.decode("utf-8-sig", errors="surrogateescape"), "The prompt on stdin"))
+    else:  # many programs leave their children's stdin open, and never write to it
+        output.progress(
+            f"nothing came on stdin in {_SECONDS_FOR_STDIN} seconds, so the job goes on without. "
+            "To wait for it, add a last argument of -. To skip this wait, add </dev/null"
+        )
+    if not (prompt := "\n\n".join(filter(str.strip, parts))):
         raise click.UsageError("There is no prompt. Give it as an argument, or on stdin.")
-    return given
-
-
-def _input_is_waiting() -> bool:
-    """Whether stdin has data. We do not read it: it may be a shell loop's list, or a pipe that never closes."""
-    with suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
-    return False
+    return prompt
 
 
 def _pass_on(chunk: bytes) -> None:

@@ -10,8 +10,9 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from turnout.base import awake
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -28,6 +29,15 @@ def _is_ready(descriptor: int, *, to_write: bool, seconds: float | None = None) 
     return any(select.select([descriptor] * (not to_write), [descriptor] * to_write, [], seconds))
 
 
+def has_input_within(seconds: float, must_end: Callable[[], bool]) -> bool:
+    """Whether stdin has a byte or has ended by then. It is also true if `must_end()` becomes true first."""
+    deadline = awake.now() + seconds
+    while not (_is_ready(0, to_write=False, seconds=_TICK_SECONDS) or must_end()):
+        if awake.now() >= deadline:
+            return False
+    return True
+
+
 def read_input(most: int, must_end: Callable[[], bool]) -> bytes | None:
     """Reads stdin to its end, or to about `most` bytes. None if `must_end()` becomes true first."""
     data = bytearray()
@@ -35,10 +45,17 @@ def read_input(most: int, must_end: Callable[[], bool]) -> bytes | None:
         if must_end():
             return None
         if _is_ready(0, to_write=False, seconds=_TICK_SECONDS):
-            with suppress(BlockingIOError):
-                if not (chunk := os.read(0, _CHUNK)):
-                    break
-                data += chunk
+            try:
+                chunk = os.read(0, _CHUNK)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                if error.errno != errno.EBADF:  # `nohup` leaves a stdin that cannot be read
+                    raise
+                break
+            if not chunk:
+                break
+            data += chunk
     return bytes(data)
 
 

@@ -1,6 +1,7 @@
 """What the caller of one run may choose, and how that adjusts the policy."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class Options(NamedTuple):
     instructions: str | None = None
     check: Sequence[str] | None = None
     output_schema: Mapping[str, Any] | str | os.PathLike[str] | None = None
-    config: str | None = None  # the policy's path, so that `resume` finds it again
+    config: str | None = None  # the path of the policy or the table, so that `resume` finds it again
     on_event: Callable[[Event], None] | None = None
 
 
@@ -46,6 +47,23 @@ def inherited(given: Options, kept: Mapping[str, Any], role: Role) -> Options:
     if "permissions" in old and PERMISSIONS.index(old["permissions"]) > PERMISSIONS.index(role.level or EDIT):
         del old["permissions"]
     return given._replace(**old)
+
+
+def as_utf8(text: str, name: str) -> str:
+    """The text as an agent will read it. Raises ConfigError if it stands for bytes in another encoding."""
+    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > len(text) / 3:
+        raise ConfigError(f"{name} is UTF-16, and agents read only UTF-8.\n  Convert it: iconv -f UTF-16 -t UTF-8")
+    # Python keeps each byte that it could not decode as a character of this range.
+    for undecoded in re.finditer("[\udc80-\udcff]+", text):
+        try:
+            os.fsencode(undecoded[0]).decode()  # it was UTF-8 after all, but the locale is not
+        except UnicodeError:
+            line, byte = text.count("\n", 0, undecoded.start()) + 1, ord(undecoded[0][0]) - 0xDC00
+            raise ConfigError(
+                f"{name} is not UTF-8: line {line} has the byte 0x{byte:02X}, which an agent would read wrongly.\n"
+                "  Convert it, as with: iconv -f WINDOWS-1252 -t UTF-8"
+            ) from None
+    return text
 
 
 def job_for(monitor: Monitor, folder: Path, **overrides: float | None) -> Job:
@@ -70,9 +88,10 @@ def role_for(monitor: Monitor, name: str, options: Options, on_warning: Callable
         raise ConfigError('check is a list of a program and its arguments, such as ["make", "test"].')
     declared = monitor.table.role(name)
     refuse_a_typo(monitor.table, name)
+    added = as_utf8(options.instructions or "", "The text of the instructions")
     role = declared._replace(
         permissions=_narrowed(name, declared, options.permissions),
-        instructions="\n\n".join(filter(None, [declared.instructions, options.instructions])),
+        instructions="\n\n".join(filter(None, [declared.instructions, added])),
         check=declared.check if options.check is None else tuple(options.check),
     )
     if options.output_schema is not None:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from turnout.attempt.job import Job
+from turnout.base import awake
 from turnout.clis.failures import TASK_FAILED
 from turnout.errors import ConfigError
 from turnout.jobs import leftovers
 from turnout.jobs.countdown import Countdown
 from turnout.jobs.dirty import DIRTY
-from turnout.jobs.options import Options, inherited, stored
+from turnout.jobs.options import Options, as_utf8, inherited, stored
 from turnout.jobs.record import ACTIVE, FINISHED, JobRecord
 from turnout.jobs.results import RunResult
 from turnout.jobs.run import Run
@@ -31,10 +32,12 @@ class Starter:
         self._store = JobStore(dispatcher.monitor.project)
         self._keep_days = keep_days(dispatcher.table)
 
+    @awake.skipping_suspensions()
     def start(self, role: str, task_id: str, prompt: str, *, resume: bool = False) -> RunResult:
         """With `resume`, an unfinished job of this task id goes on instead."""
         if not isinstance(prompt, str):
             raise ConfigError(f"The prompt is text, not a {type(prompt).__name__}. For a file, pass what it holds.")
+        as_utf8(prompt, "The prompt")
         if resume and not task_id:
             raise ConfigError("To resume a task, give its task id. To resume a job by its own id, use `resume`.")
         if not self._job.folder.is_dir():
@@ -63,6 +66,7 @@ class Starter:
                 self._job.on_progress(f"job {record.id} keeps the prompt and the folder that it began with")
             return self._go_on(self._run_again(record), writer)
 
+    @awake.skipping_suspensions()
     def resume(self, name: str) -> RunResult:
         record = self._store.read(name)
         # This raises if the job cannot go on. It comes first, so that such a job's record is left untouched.
