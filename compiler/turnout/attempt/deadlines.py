@@ -33,7 +33,8 @@ class Limits:
 class Deadlines:
     """Follows one attempt's events, and says when the agent should be ended and with which verdict.
 
-    Times are on the monotonic clock. `has_fallback` says whether another element could serve after a verdict.
+    Times count only the seconds in which Turnout was listening to the agent. `has_fallback` says whether another
+    element could serve after a verdict.
     """
 
     def __init__(
@@ -71,12 +72,21 @@ class Deadlines:
         if not (transcript.warning or transcript.failure):
             self._ends_at, self._stated_wait, self._left_to_retry = None, 0, False
 
+    def note_life(self, moment: float) -> None:
+        """The agent has printed nothing, but has recorded some work. That does not keep one that should have exited."""
+        if not self._has_only_to_exit:
+            self.last_output = moment
+
+    def note_unseen_reply(self) -> None:
+        """A request has succeeded with no event to show for it, so the errors before and after it are not in a row."""
+        self._patience.renew()
+
     def overdue(self, moment: float) -> Verdict | None:
         """The verdict with which to end the agent now, if any."""
         transcript, quiet = self._transcript, moment - self.last_output
         if self._ends_at is not None and moment >= self._ends_at:
             return transcript.failure or transcript.warning
-        if transcript.has_ended and not any(transcript.background):
+        if self._has_only_to_exit:
             return (transcript.failure or Verdict(OK)) if quiet >= _LINGER_SECONDS else None
         limit, default = self._limits.silence_seconds, Limits.silence_seconds
         if self._awaits_first_word() and self._limits.first_output_seconds < limit:
@@ -131,6 +141,10 @@ class Deadlines:
         if self._is_blind or self._left_to_retry or any(transcript.background):
             return False
         return not transcript.has_spoken or (self._retries_unseen and transcript.awaits_model)
+
+    @property
+    def _has_only_to_exit(self) -> bool:
+        return self._transcript.has_ended and not any(self._transcript.background)
 
     @property
     def _is_blind(self) -> bool:

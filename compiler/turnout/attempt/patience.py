@@ -9,7 +9,7 @@ _LEAST_COST_SECONDS = 0.5
 
 
 class Patience:
-    """Counts the time that a CLI has lost to errors in a row. Times are on the monotonic clock."""
+    """Counts the time that a CLI has lost to errors in a row. Times are those of `Deadlines`."""
 
     def __init__(self, seconds: float, *, hides_retries: bool) -> None:
         self._seconds = seconds

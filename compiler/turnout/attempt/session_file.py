@@ -3,6 +3,7 @@
 import glob
 import json
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,15 +26,30 @@ class SessionFile:
         self._file: Path | None = None
         self._lines = LineSplitter()
         self._offset, self._next_look = 0, 0.0
+        self._waiting: deque[list[Document]] = deque()
+        self.foresee: Callable[[Document], None] = lambda _: None  # is shown each record as soon as it is read
 
-    def new_batches(self, session: str, *, at_the_end: bool = False) -> Iterator[Iterator[Document]]:
+    def look_ahead(self, session: str) -> None:
+        """Read what is new, so that it can be foreseen. `new_batches` gives it later."""
+        if self._file or time.monotonic() >= self._next_look:
+            self._read_on(session)
+
+    def new_batches(self, session: str, *, at_once: bool = False) -> Iterator[list[Document]]:
         """The new records, in one batch for each read of the file."""
-        if not session or (time.monotonic() < self._next_look and not at_the_end):
+        if at_once or time.monotonic() >= self._next_look:
+            self._read_on(session)
+        while self._waiting:
+            yield self._waiting.popleft()
+
+    def _read_on(self, session: str) -> None:
+        if not session:
             return
         for _ in range(_MOST_CHUNKS):
             if not (chunk := self._read(session)):
                 break
-            yield self._records_in(self._lines.feed(chunk).splitlines())
+            self._waiting.append(list(self._records_in(self._lines.feed(chunk).splitlines())))
+            for record in self._waiting[-1]:
+                self.foresee(record)
         # Searching for the file costs more than reading it, and it may never appear. So search less and less often.
         searching = 0 if self._file else min((time.time() - self._since) / 20, _LONGEST_PAUSE)
         self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, searching)

@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING
 
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
+from turnout.attempt.login import Login
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
 from turnout.base import awake
 from turnout.base.process import STDOUT, Child
-from turnout.clis.events import Activity, Event, Retry
-from turnout.clis.failures import FAILURES, OK, TASK_FAILED, Verdict
+from turnout.clis.events import Activity, Error, Event, Retry, Usage
+from turnout.clis.failures import FAILURES, LAUNCH_FAILED, OK, TASK_FAILED, Verdict
+from turnout.clis.fields import Document
 
 if TYPE_CHECKING:
     from turnout.attempt.traffic import Traffic
 
 _TICK_SECONDS = 0.1
+_LONG_ABSENCE_SECONDS = 1.0
 
 
 class Watch:
@@ -28,7 +31,7 @@ class Watch:
     ) -> None:
         self._job, self._child, self._transcript, self._session, self._hooks = job, child, transcript, session, hooks
         # The agent is not to blame for time in which nobody listened, as while we wait for a lock or for our reader.
-        self._listening = awake.Stopwatch()
+        self._listening, self._missed = awake.Stopwatch(), 0.0
         limits, started = job.limits, self._listening.read()
         self._deadlines = Deadlines(transcript, limits, hooks.has_fallback, started)
         shortest = min(limits.first_output_seconds, limits.silence_seconds, 2 * limits.patience_seconds)
@@ -36,22 +39,32 @@ class Watch:
         self._traffic: Traffic | None = None
         self._last_look = started
         self._announced: str | None = None
+        self._login = Login(transcript.output._prompt, prints_events=transcript.adapter.prints_events)
+        if session:
+            session.foresee = transcript.output.reader.foresee
+        self._usage: Usage | None = None  # the last in the session file
 
     def until_over(self, deadline: float) -> Ending:
         """`deadline` is on the clock of `awake`."""
         child, job = self._child, self._job
         while child.exit_code is None:
-            for stream, chunk in child.read(_TICK_SECONDS):
-                self._take(stream, chunk)
+            self._take_all(list(child.read(_TICK_SECONDS)))
             self._follow_session()
             self._look_at_the_network()
             self._hooks.on_tick(self._transcript)
             if job.stop.signal:
                 child.end(job.stop.signal, grace=5)
                 return Ending(Verdict(TASK_FAILED, message="interrupted"), cut_short=INTERRUPTED)
+            if awake.now() < deadline and not self._overdue():
+                continue
+            # Judge only by all that has arrived, as the agent may have recovered or finished since we last looked.
+            self._catch_up()
+            self._follow_session(at_once=True)
+            if child.exit_code is not None:
+                break
             if awake.now() >= deadline:
                 return Ending(Verdict(TASK_FAILED, message="the run's deadline has passed"), cut_short=DEADLINE)
-            if verdict := self._deadlines.overdue(self._listening.read()):
+            if verdict := self._overdue():
                 child.end(signal.SIGTERM, grace=1)
                 self._follow_session(at_the_end=True)
                 return Ending(verdict_on(self._transcript, 0, job.clock()) if verdict.kind == OK else verdict)
@@ -59,32 +72,70 @@ class Watch:
         self._note(self._transcript.finish(job.clock()))
         self._follow_session(at_the_end=True)
         verdict = verdict_on(self._transcript, child.exit_code, job.clock(), saw_it_all=True)
+        if self._may_be_logging_in and verdict.kind in (OK, TASK_FAILED, LAUNCH_FAILED):
+            verdict = self._login.after_exit(failed=verdict.kind != OK) or verdict
         # A server that the agent was asked to start may keep running, unless another agent will take over.
         child.end(spare_daemons=verdict.certain and not verdict.fails_over)
         return Ending(verdict, child.exit_code)
+
+    def _overdue(self) -> Verdict | None:
+        moment = self._listening.read()
+        return self._deadlines.overdue(moment) or (self._login.overdue(moment) if self._may_be_logging_in else None)
+
+    @property
+    def _may_be_logging_in(self) -> bool:
+        """Plain text counts as progress, so only events can show that the CLI has got past its login."""
+        transcript = self._transcript
+        return not (transcript.is_structured(failed=False) and (transcript.has_progressed or transcript.has_ended))
+
+    def _take_all(self, arrived: list[tuple[str, bytes]]) -> None:
+        self._listening.read()
+        absence, self._missed = self._listening.missed - self._missed, self._listening.missed
+        if absence > _LONG_ABSENCE_SECONDS and self._child.exit_code is None:
+            # Which stream spoke last is no longer known. Take stderr's errors first, so that a reply clears them: a CLI
+            # that is still failing will say so again.
+            arrived = sorted([*arrived, *self._child.drain()], key=lambda each: each[0] == STDOUT)
+        for stream, chunk in arrived:
+            self._take(stream, chunk)
 
     def _take(self, stream: str, chunk: bytes) -> None:
         job, transcript = self._job, self._transcript
         if stream == STDOUT:
             job.on_stdout(chunk)
+        self._login.feed(stream, chunk)
+        if self._session:
+            self._session.look_ahead(transcript.session)
         feed = transcript.feed_stdout if stream == STDOUT else transcript.feed_stderr
         self._note(feed(chunk, job.clock()))
         self._deadlines.last_output = self._listening.read()
 
     def _catch_up(self) -> None:
-        for stream, chunk in self._child.drain():
-            self._take(stream, chunk)
+        self._take_all(list(self._child.drain()))
 
-    def _follow_session(self, *, at_the_end: bool = False) -> None:
+    def _follow_session(self, *, at_once: bool = False, at_the_end: bool = False) -> None:
         transcript = self._transcript
-        batches = self._session.new_batches(transcript.session, at_the_end=at_the_end) if self._session else ()
+        batches = self._session.new_batches(transcript.session, at_once=at_once or at_the_end) if self._session else ()
         for records in batches:
             if not at_the_end:
                 self._catch_up()  # what the CLI printed before it wrote these records must be taken before them
-            for event in (each for record in records for each in transcript.output.reader.session_record(record)):
-                # A retry in the session file is out of date if the model has answered since.
-                if transcript.awaits_model or not isinstance(event, Retry):
-                    self._note(transcript.take([event], self._job.clock()))
+            failures = [self._take_record(record) for record in records]
+            if not (failures and all(failures)):
+                self._deadlines.note_life(self._listening.read())
+
+    def _take_record(self, record: Document) -> bool:
+        """Returns whether it records a failed request: an error, or a count of tokens that has not risen."""
+        transcript, has_failed = self._transcript, False
+        for event in transcript.output.reader.session_record(record):
+            if isinstance(event, Usage):
+                before, self._usage = self._usage, event
+                has_failed |= event == before
+                if before and event != before:
+                    self._deadlines.note_unseen_reply()
+            has_failed |= isinstance(event, Retry | Error)
+            # A retry in the session file is out of date if the model has answered since.
+            if transcript.awaits_model or not isinstance(event, Retry):
+                self._note(transcript.take([event], self._job.clock()))
+        return has_failed
 
     def _look_at_the_network(self) -> None:
         moment, deadlines = self._listening.read(), self._deadlines

@@ -53,6 +53,9 @@ class Reader:
     def stderr(self, line: str) -> Iterable[Event]:
         return ()
 
+    def foresee(self, record: Document) -> None:
+        """Is shown each record of the session file as soon as it is read, which may be before `session_record` is."""
+
     def session_record(self, record: Document) -> Iterable[Event]:
         """The events in one line that the CLI added to its session file during this attempt."""
         return ()
