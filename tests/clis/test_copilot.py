@@ -14,7 +14,6 @@ from turnout import classify
 from turnout.attempt.deadlines import Deadlines, Limits
 from turnout.attempt.transcript import Transcript
 from turnout.clis.adapters import Adapters
-from turnout.clis.builtin.copilot import gate
 from turnout.clis.events import Background, Headroom, Plan, Retry, Text, ToolCall, ToolResult, Window
 from turnout.table.roles import Role
 
@@ -318,46 +317,49 @@ def test_its_own_instruction_file_goes_to_another_cli(site):
         assert "Use tabs." not in everything_in(drafted(site, "copilot", Role(), primary))
 
 
+def is_refused(site, name, given):
+    draft = drafted(site, "copilot", Role("edit", ["make test", "git commit"]), args=["--add-dir", "../extra"])
+    argv = ["sh", "-c", json.loads(draft.files["plugin/hooks.json"])["hooks"]["preToolUse"][0]["bash"]]
+    call = json.dumps({"cwd": str(site.project), "toolName": name, "toolArgs": given})
+    return "deny" in subprocess.run(argv, input=call, text=True, capture_output=True, check=False).stdout
+
+
 @pytest.mark.parametrize(
     "line",
     [
         "make test",
         "cd src && make  test X=1 2>&1 | tail -5",
+        "cd 'a b' && make test && cd ..",
         "make test >/dev/null; echo $?",
         "make test \\\n  X=$HOME",
         "git commit -m 'Use `a` and $(b); then > c' -m \"It's #1,\nfor 5$\"",
     ],
 )
-def test_the_gate_lets_a_listed_command_through(line):
-    assert gate.may_run(line, ["make test", "git commit"])
+def test_the_gate_lets_a_listed_command_through(site, line):
+    assert not is_refused(site, "bash", {"command": line})
 
 
 @pytest.mark.parametrize(
     "line",
     [
+        *(
+            f"{each} && make test"
+            for each in ("cd", "cd -", "cd ..", "cd .git", "cd $X", "cd a; cd ..", "ls | cd a && cd ..")
+        ),
         *("make", "make clean", "make tests", "make test\\\ns", "X=1 make test", "make 'clean' test", "make test '"),
         *(f"make test{between}make clean" for between in (";", " && ", "||", "|", " & ", "\n", " \\\\\n", " 2>&1&")),
         *(f"make test {each}" for each in ("$(x)", '"$(x)"', "`x`", '"`x`"', "<(x)", "${x@P}", "$'\\''\nx\n'")),
         *(f"make test {each}" for each in ("> f", ">&f", ">&1f", "&>f", ">/dev/null/../f", "<<E", "#'\nx #'")),
     ],
 )
-def test_the_gate_refuses_anything_else(line):
-    assert not gate.may_run(line, ["make test"])
+def test_the_gate_refuses_anything_else(site, line):
+    assert is_refused(site, "bash", {"command": line})
 
 
 def test_the_gate_keeps_edits_in_the_jobs_folders(site):
     (site.project / "link").symlink_to(site.root)
-    hooks = json.loads(
-        drafted(site, "copilot", Role("edit"), args=["--add-dir", "../extra"]).files["plugin/hooks.json"]
-    )
-
-    def is_refused(name, given):
-        call = json.dumps({"cwd": str(site.project), "toolName": name, "toolArgs": given})
-        argv = ["sh", "-c", hooks["hooks"]["preToolUse"][0]["bash"]]
-        return "deny" in subprocess.run(argv, input=call, text=True, capture_output=True, check=True).stdout
-
-    paths = ["new/file", "../extra/file", "../project2/file", "link/file"]
-    assert [is_refused("create", {"path": each}) for each in paths] == [False, False, True, True]
+    paths = ["new/file", "../extra/file", "../project2/file", "link/file", ".git/config"]
+    assert [is_refused(site, "create", {"path": each}) for each in paths] == [False, False, True, True, True]
     assert [(site.project / each).parent.is_dir() for each in paths[:3]] == [True, True, False]
-    assert is_refused("apply_patch", "*** Begin Patch\n*** Update File: a\n*** Move to: ../a\n*** End Patch")
-    assert not is_refused("view", {"path": "../a"})
+    assert is_refused(site, "apply_patch", "*** Begin Patch\n*** Update File: a\n*** Move to: ../a\n*** End Patch")
+    assert not is_refused(site, "view", {"path": "../a"})

@@ -4,15 +4,14 @@ import json
 import os
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
 from turnout.clis import config_files
-from turnout.clis.builtin.copilot import gate
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.fields import mapping
+from turnout.clis.gate import Gate
 from turnout.table.roles import EDIT, FULL, READ, Role
 
 ALLOW_WRITING = "--allow-tool=write"
@@ -22,6 +21,8 @@ _INSTRUCTIONS = "COPILOT_CUSTOM_INSTRUCTIONS_DIRS"
 # `sql` is harmless: it keeps the to-do list, in a database that cannot reach other files.
 _HARMLESS = ["view", "grep", "glob", "sql", "update_todo", "web_fetch"]
 _WRITING, _SHELL = ["create", "edit", "apply_patch"], ["bash", "read_bash", "stop_bash", "list_bash"]
+# Always allowed, as the model is told to shorten output with these. None can write a file or start a program.
+_FILTERS = ("pwd", "ls", "cat", "head", "tail", "grep", "wc", "echo", "true")
 # Models that take no effort. With a GitHub login, Copilot CLI refuses to start if one of these is given an effort.
 _WITHOUT_EFFORT = r"auto$|gpt-4|claude-haiku-4|claude-sonnet-4(\.5)?$"
 
@@ -55,18 +56,21 @@ def _confine(role: Role, draft: Draft) -> None:
 
 
 def _rule(command: str) -> str:
-    """The rule that allows a command. It names only the program, or git's subcommand, and gate.py checks the rest."""
+    """The rule that allows a command. It names only the program, or git's subcommand, and the gate checks the rest."""
     program, *words = [each for each in command.split() if "=" not in each] or [command]
     has_a_subcommand = program == "git" and words and words[0].isalpha()
     return f"git {words[0]}:*" if has_a_subcommand else f"{program}:*"
 
 
 def _gate_plugin(role: Role, draft: Draft) -> str:
-    """Adds a plugin that runs gate.py before each tool call, and returns the plugin's folder."""
+    """Adds a plugin that runs the gate before each tool call, and returns the plugin's folder.
+
+    Without it, whatever the user once approved in this folder would stay allowed.
+    """
     folder = draft.call.folder.joinpath(*_FOLDER.values_in(draft.own_args)[-1:])
     folders = [str(folder / each) for each in (".", *_MORE_FOLDERS.values_in(draft.own_args))]
-    limits = json.dumps({"commands": list(role.commands), "folders": folders})
-    hook = {"type": "command", "bash": shlex.join([sys.executable, "-I", "-S", gate.__file__, limits])}
+    gate = Gate(folders, [*role.commands, *_FILTERS], ["bash"], _WRITING, folder_makers=["create"], may_redirect=False)
+    hook = {"type": "command", "bash": shlex.join(gate.argv())}
     draft.file("plugin/hooks.json", json.dumps({"version": 1, "hooks": {"preToolUse": [hook]}}))
     return os.path.dirname(draft.file("plugin/plugin.json", json.dumps({"name": "turnout", "hooks": "hooks.json"})))
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from turnout.clis.builtin.copilot.gate import files_of
 from turnout.clis.events import COMMAND, EDIT, OTHER, READ, Background, Event, ToolCall, ToolResult
 from turnout.clis.fields import Document, text, whole
+from turnout.clis.gate import files_of
 
 _ACTIONS = {"bash": COMMAND, "view": READ, "create": EDIT, "edit": EDIT, "apply_patch": EDIT}
 _DENIAL = r"Tool '[^']*' does not exist|Command blocked: "

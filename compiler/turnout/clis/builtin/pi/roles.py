@@ -5,28 +5,40 @@ from pathlib import Path
 
 from turnout.clis.cli import Flag
 from turnout.clis.draft import Draft, Override, Translation
+from turnout.clis.gate import Gate
 from turnout.table.roles import EDIT, FULL, READ, Role
 
 _TOOLS, _THINKING = Flag(["-t", "--tools"]), Flag(["--thinking"])
+_CHOSEN_TOOLS = Flag([*_TOOLS.spellings, "--builtin-tools", "--no-tools"], yields_to=r"-nb?t\b")
 _READING, _EDITING = ["read", "grep", "find", "ls"], ["edit", "write"]
 _EXTENSION = "role.mjs"
 
 
 def _apply(role: Role, draft: Draft) -> None:
     if role.level in (READ, EDIT):
-        tools = _READING + _EDITING * (role.level == EDIT) + ["bash"] * bool(role.commands)
-        draft.set(_TOOLS, ",".join(tools))
-        if not any("mcp__" in each for each in _TOOLS.values_in(draft.own_args)):
-            draft.add("--no-mcp")
-    elif role.level == FULL:
-        draft.set(_TOOLS, "+read,+bash,+edit,+write")  # added to the tools that pi's settings choose
+        _confine(role, draft)
     if role.effort:
         draft.set(_THINKING, role.effort)
-    if role.level == EDIT or role.instructions:
-        given = {"confined": role.level == EDIT, "commands": role.commands, "instructions": role.instructions}
+    if role.level in (EDIT, FULL) or role.instructions:
+        gate = Gate([str(draft.call.folder)], role.commands, ["bash"], _EDITING)
+        adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
+        given = {
+            "gate": gate.argv() if role.level == EDIT else None,
+            "tools": ["read", "bash", *_EDITING] if adds_tools else [],
+            "instructions": role.instructions,
+        }
         draft.file("role.json", json.dumps(given, ensure_ascii=False))
         source = Path(__file__).with_name(_EXTENSION).read_text(encoding="utf-8")
         draft.add("--extension", draft.file(_EXTENSION, source))
+
+
+def _confine(role: Role, draft: Draft) -> None:
+    tools = [*_READING, *_EDITING] if role.level == EDIT else _READING
+    draft.set(_TOOLS, ",".join([*tools, "bash"] if role.commands else tools))
+    # An older release would reject the flag, and there the list of tools already leaves out those of servers.
+    lacks_the_flag = () < draft.call.release < (1, 0, 4)
+    if not lacks_the_flag and not any("mcp__" in each for each in _TOOLS.values_in(draft.own_args)):
+        draft.add("--no-mcp")
 
 
 TRANSLATION = Translation(
