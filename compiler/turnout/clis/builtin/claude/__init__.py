@@ -48,6 +48,7 @@ CLI = Cli(
     roles=roles.TRANSLATION,
     sessions=sessions.SESSIONS,
     rules=RULES,
+    session_file=lambda call, session: (sessions.home(call), sessions.PATTERN.format(session)),
     reports_headroom=True,
     vendors=[*vendors.ANTHROPIC, *vendors.ALIBABA, *vendors.AMAZON, *vendors.GOOGLE, *vendors.COMPATIBLE],
 )

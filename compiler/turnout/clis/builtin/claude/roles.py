@@ -42,7 +42,8 @@ def _confine(role: Role, draft: Draft) -> None:
     draft.set(_TOOLS, ",".join([*_HARMLESS, *writing, *["Bash"] * bool(role.commands)]))
     draft.add("--strict-mcp-config")
     if writing:
-        rules = ["Edit(./**)", *(f"Bash({each} *)" for each in role.commands)]
+        # One slash stands for the folder in which Claude Code started, whereas `./` would follow each `cd`.
+        rules = ["Edit(/**)", *(f"Bash({each} *)" for each in role.commands)]
         draft.add("--allowedTools", ",".join(rules))
         # Only a managed setting makes Claude Code ignore what the user's and the project's settings allow.
         managed = {
@@ -66,13 +67,24 @@ def _denials(call: Call) -> Iterator[str]:
     sources = [*((base, config_files.read(file)) for base, file in dict.fromkeys(places)), *settings.from_flags(call)]
     for base, found in sources:
         for rule in map(str, [*items(found, "permissions", "deny"), *items(found, "permissions", "ask")]):
-            # A path with one leading slash is relative to its settings, so make it absolute, which takes two slashes.
-            anchored = re.fullmatch(r"(Read|Edit|Write)\((/[^/].*)", rule)
-            yield f"{anchored[1]}(/{base}{anchored[2]}" if anchored else rule
+            yield from _anchored(rule, base, call.folder)
     for index, argument in enumerate(call.args):
         if _DISALLOWED.is_spelt(argument):
             values = [argument.partition("=")[2], *takewhile(lambda each: each[:1] != "-", call.args[index + 1 :])]
             yield from re.findall(r"[\w*-]+(?:\([^)]*\))?", " ".join(values))
+
+
+def _anchored(rule: str, base: Path, folder: Path) -> list[str]:
+    """The rule with an absolute path, which takes two slashes. `base` is the folder of its settings."""
+    found = re.fullmatch(r"(Read|Edit|Write)\((/(?!/)|\./|(?![/~]|\.\.))(.+)\)", rule)
+    if not found:
+        return [rule]
+    tool, start, path = found.groups()
+    literal = re.sub(r"[\\*?[\]]", r"\\\g<0>", str(base if start == "/" else folder))
+    if start == "/":
+        return [f"{tool}(/{literal}/{path})"]
+    # A relative path follows each `cd`, and would then no longer guard the file in the job's folder.
+    return [rule, f"{tool}(/{literal}/{path if '/' in path.rstrip('/') else f'**/{path}'})"]
 
 
 def _read(file: Path) -> str:

@@ -6,8 +6,10 @@ from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft
 from turnout.clis.sessions import Copy, PastSession, Sessions, copy_to
 
+PATTERN = "*/{}.jsonl"
 
-def _home(call: Call) -> Path:
+
+def home(call: Call) -> Path:
     return call.place("CLAUDE_CONFIG_DIR", "~/.claude") / "projects"
 
 
@@ -16,11 +18,11 @@ def _resume(draft: Draft, past: PastSession) -> Copy | None:
     draft.set(Flag(["--allow-account-switch"], False))  # the key may have changed, even with the same login folder
     if draft.instructions:  # without this flag, Claude Code keeps the session's first system prompt
         draft.set(Flag(["--system-prompt-snapshot"]), "off")
-    return copy_to(_home(draft.call), past, "*/{}.jsonl")
+    return copy_to(home(draft.call), past, PATTERN)
 
 
 SESSIONS = Sessions(
-    _home,
+    home,
     _resume,
     prevented_by=[
         Flag(["-r", "--resume", "-c", "--continue", "--session-id", "--fork-session", "--from-pr", "--teleport"]),
