@@ -1,10 +1,10 @@
-"""Giving Gemini CLI a role, through a policy file."""
+"""Giving Gemini CLI a role, through flags and a policy file."""
 
-import json
 import re
 from collections.abc import Iterator
 
 from turnout.clis import config_files
+from turnout.clis.builtin.gemini import policy
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.fields import items
@@ -13,7 +13,6 @@ from turnout.table.roles import EDIT, FULL, READ, Role, Shortfall
 MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
 _POLICY, _SERVERS = Flag(["--policy"]), Flag(["--allowed-mcp-server-names"])
 _MODES = {READ: "default", EDIT: "auto_edit", FULL: "yolo"}
-_SHELL = "run_shell_command"
 
 
 def _apply(role: Role, draft: Draft) -> None:
@@ -21,26 +20,22 @@ def _apply(role: Role, draft: Draft) -> None:
         draft.set(MODE, _MODES[role.level])
     if role.level in (READ, EDIT):
         draft.set(_SERVERS, "turnout-allows-none")
+    elif role.level == FULL:
+        _allow_every_command(draft)
     # --policy replaces the user's own policies, so pass those too. Ours goes first, as the first of equal rules wins.
     theirs = draft.take(_POLICY) or _usual_policies(draft.call)
-    for path in (draft.file("policy.toml", "\n".join(_rules(role))), *theirs):
+    for path in (draft.file("policy.toml", policy.for_role(role, draft, theirs)), *theirs):
         draft.add("--policy", path)
     # Gemini CLI has no flag for instructions, so they go in the prompt. There, an unescaped `@name` attaches a file.
     draft.tell(re.sub(r"(?<!\\)@", r"\\@", role.instructions))
 
 
-def _rules(role: Role) -> Iterator[str]:
-    # In an unattended run, a model that leaves plan mode is then allowed everything. So deny plan mode.
-    yield _rule("deny", toolName=["enter_plan_mode", "exit_plan_mode"])
-    if role.commands:
-        yield _rule("allow", toolName=_SHELL, commandPrefix=list(role.commands))
-    if role.level in (READ, EDIT):
-        yield _rule("deny", toolName=[_SHELL, "discovered_tool_*", *["write_file", "replace"] * (role.level == READ)])
-
-
-def _rule(decision: str, **fields: object) -> str:
-    fields |= {"decision": decision, "priority": 999}
-    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in fields.items())
+def _allow_every_command(draft: Draft) -> None:
+    """If `tools.allowed` names one command, Gemini CLI denies all the others, even in yolo mode."""
+    allowed = items(config_files.merged(policy.settings(draft.call)), "tools", "allowed")
+    others = [str(each) for each in allowed if not re.match(r"(run_shell_command|ShellTool)\(", str(each))]
+    if others != allowed:  # the flag replaces the setting, and needs a value
+        draft.set(Flag(["--allowed-tools"]), ",".join(others or ["turnout-adds-none"]))
 
 
 def _usual_policies(call: Call) -> list[str]:
@@ -66,6 +61,6 @@ TRANSLATION = Translation(
         Override(Flag(["-y", "--yolo"], False), breaks=[READ, EDIT]),
         Override(Flag(["--admin-policy"]), breaks=[READ, EDIT]),
         Override(_SERVERS, bends=[READ, EDIT]),
-        Override(Flag(["--include-directories"]), bends=[EDIT]),
+        Override(policy.MORE_FOLDERS, bends=[EDIT]),
     ],
 )
