@@ -1,12 +1,15 @@
 """Giving Qwen Code a role, through flags and a file of system settings, which outrank all others."""
 
 import json
-import sys
+import re
+import shlex
 
 from turnout.clis import config_files, schemas
+from turnout.clis.builtin.qwen import logins, settings
 from turnout.clis.cli import Flag
 from turnout.clis.draft import REDIRECTIONS, Draft, Override, Translation, fits_an_argument
 from turnout.clis.fields import Document, items
+from turnout.clis.gate import Gate
 from turnout.table.roles import EDIT, FULL, READ, Role
 
 MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
@@ -15,8 +18,9 @@ _SCHEMA, _APPENDED, _SERVERS = (
     Flag(["--append-system-prompt"]),
     Flag(["--allowed-mcp-server-names"]),
 )
-_SYSTEM, _DEFAULTS = "QWEN_CODE_SYSTEM_SETTINGS_PATH", "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
-_SYSTEM_FOLDER = "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"
+_FOLDERS = Flag(["--include-directories", "--add-dir"])
+_WITHOUT_HOOKS = Flag(["--bare", "--safe-mode"], False)
+_SHELL, _FILE_TOOLS = "run_shell_command", ["edit", "write_file", "notebook_edit"]
 # Tools that could get around the role by running code or writing files. A subagent may have its own approval mode.
 _WAYS_OUT = """agent create_sub_session team_create workflow exec monitor skill enter_worktree exit_worktree
     enter_plan_mode exit_plan_mode save_memory image_gen artifact cron_create"""
@@ -26,19 +30,18 @@ _SUBSTITUTIONS = ("*$(*", "*$ (*", "*`*", "*<(*", "*> (*")
 
 
 def _apply(role: Role, draft: Draft) -> None:
-    settings: Document = {"model": {"reasoningEffort": role.effort}} if role.effort else {}
+    logins.choose(draft)
+    ours: Document = {"model": {"reasoningEffort": role.effort}} if role.effort else {}
     if role.level == FULL:
         draft.set(MODE, "yolo")
+        if asked := _their_rules(draft, "ask"):  # yolo mode would answer yes
+            draft.add("--exclude-tools", ",".join(asked))
     elif role.level:
-        _confine(role, draft)
-        # Lists of rules are merged, so only a null removes what the user's and the project's settings allow.
-        settings |= {"permissions": None, "tools": {"allowed": []}}
-        settings["memory"] = {"enableAutoSkill": False}  # that feature writes into the project after a turn
-    if settings:
-        system = draft.call.place(_SYSTEM, f"{_SYSTEM_FOLDER}/settings.json")
-        draft.export(_DEFAULTS, str(draft.call.place(_DEFAULTS, str(system.with_name("system-defaults.json")))))
-        content = json.dumps(config_files.merged([config_files.read(system), settings]))
-        draft.export(_SYSTEM, draft.file("settings.json", content))
+        ours |= _confine(role, draft)
+    if ours:
+        content = json.dumps(config_files.merged([config_files.read(settings.system_file(draft.call)), ours]))
+        draft.export(settings.DEFAULTS, str(settings.defaults_file(draft.call)))
+        draft.export(settings.SYSTEM, draft.file("settings.json", content))
     if schema := schemas.for_a_tool(role.output_schema):
         draft.set(_SCHEMA, schema)
     both = "\n\n".join([*_APPENDED.values_in(draft.call.args), role.instructions])
@@ -49,37 +52,67 @@ def _apply(role: Role, draft: Draft) -> None:
         draft.tell(role.instructions)
 
 
-def _confine(role: Role, draft: Draft) -> None:
-    """Enforces `read` or `edit`. The mode is `default`, because auto-edit would allow writes outside the project."""
+def _confine(role: Role, draft: Draft) -> Document:
+    """Enforces `read` or `edit`, and returns the settings for that.
+
+    The mode is `default`, because auto-edit would allow writes outside the project.
+    """
+    layers = settings.layers(draft.call)
+    # Lists of rules are merged, so only a null removes what the user's and the project's settings allow.
+    ours: Document = {"permissions": None, "tools": {"allowed": []}}
+    ours["memory"] = {"enableAutoSkill": False}  # that feature writes into the project after a turn
     draft.set(MODE, "default")
     draft.set(_SERVERS, "")
-    shell = [f"run_shell_command({each})" for each in (*REDIRECTIONS, *_SUBSTITUTIONS)]
-    denied = _WAYS_OUT.split() + (shell if role.commands else ["run_shell_command"])
+    denied = _WAYS_OUT.split()
     if role.level == READ:
-        denied += ["edit", "write_file", "notebook_edit"]
+        denied += [_SHELL, *_FILE_TOOLS]
     else:
-        for rule in ("edit(./**)", "write_file(./**)", *(f"run_shell_command({each} *)" for each in role.commands)):
-            draft.add("--allowed-tools", rule)
-    draft.add("--exclude-tools", ",".join([*denied, *_own_denials(draft)]))
+        commands, syntax = list(role.commands), list(_SUBSTITUTIONS)
+        if config_files.merged(layers).get("disableAllHooks") or _WITHOUT_HOOKS.gives_way_to(draft.own_args):
+            syntax += REDIRECTIONS
+            denied += ["edit(//**/.git)", "edit(//**/.git/**)"]
+        else:
+            commands.append("cd")
+            ours["hooks"] = {"PreToolUse": [*items(layers[-1], "hooks", "PreToolUse"), _gate_hook(draft)]}
+        denied += [f"{_SHELL}({each})" for each in syntax] if role.commands else [_SHELL]
+        for rule in ("edit(./**)", "write_file(./**)", *(f"{_SHELL}({each} *)" for each in commands)):
+            draft.add("--allowed-tools", _anchored(rule, draft))
+    # The null removes the user's denials too. An `ask` rule counts as one, since nobody is there to answer.
+    denied += [*_their_rules(draft, "deny"), *_their_rules(draft, "ask")]
+    draft.add("--exclude-tools", ",".join(denied))
+    return ours
 
 
-def _own_denials(draft: Draft) -> list[str]:
-    """The denials in the user's settings. Setting `permissions` to null removes them, so they are passed again.
+def _their_rules(draft: Draft, kind: str) -> list[str]:
+    rules = [rule for each in settings.layers(draft.call) for rule in items(each, "permissions", kind)]
+    return [_anchored(rule, draft) for rule in rules if isinstance(rule, str)]
 
-    An `ask` rule counts as a denial, since nobody is there to answer.
+
+def _gate_hook(draft: Draft) -> Document:
+    more = [name for each in _FOLDERS.values_in(draft.own_args) for name in each.split(",")]
+    gate = Gate([str(draft.call.place("", each)) for each in (".", *more)], None, [_SHELL], _FILE_TOOLS)
+    # Qwen Code would expand a `$NAME` in a folder's name. In JSON, the dollar can be written as an escape.
+    *program, limits = gate.argv()
+    command = shlex.join([*program, limits.replace("$", r"\u0024")])
+    return {"matcher": "|".join([_SHELL, *_FILE_TOOLS]), "hooks": [{"type": "command", "command": command}]}
+
+
+def _anchored(rule: str, draft: Draft) -> str:
+    """A rule about a relative path, with the job's folder put before that path.
+
+    Qwen Code would do so itself, but then read the brackets and stars in the folder's name as a pattern.
     """
-    call = draft.call
-    system = call.place(_SYSTEM, f"{_SYSTEM_FOLDER}/settings.json")
-    files = [system, call.place(_DEFAULTS, str(system.with_name("system-defaults.json")))]
-    files += [call.place("QWEN_HOME", "~/.qwen") / "settings.json", call.folder / ".qwen/settings.json"]
-    rules = [items(each, "permissions", kind) for each in map(config_files.read, files) for kind in ("deny", "ask")]
-    return [rule for each in rules for rule in each if isinstance(rule, str)]
+    relative = re.fullmatch(r"(read|read_?file|edit|write|write_?file)\((?:\./|/(?!/)|(?![/~]|\.\.))(.+)", rule, re.I)
+    if not relative:
+        return rule
+    folder = re.sub(r"[^\w/.\x80-\U0010ffff-]", lambda odd: f"\\x{ord(odd[0]):02x}", str(draft.call.folder.resolve()))
+    return f"{relative[1]}(/{folder}/{relative[2]}"
 
 
 TRANSLATION = Translation(
     _apply,
     instruction_files=["QWEN.md", "AGENTS.md"],
-    flags=[_SCHEMA],
+    flags=[_SCHEMA, Flag(["--auth-type"])],
     overrides=[
         Override(MODE, "default", bends=[FULL]),
         Override(MODE, "plan", bends=[EDIT, FULL]),
@@ -87,7 +120,7 @@ TRANSLATION = Translation(
         Override(MODE, breaks=[READ, EDIT]),
         Override(Flag(["-y", "--yolo"], False), breaks=[READ, EDIT]),
         Override(Flag(["--allowed-tools"]), breaks=[EDIT]),
-        Override(Flag(["--include-directories", "--add-dir"]), bends=[EDIT]),
+        Override(_FOLDERS, bends=[EDIT]),
         Override(Flag(["--mcp-config"]), bends=[READ, EDIT]),
         Override(_SERVERS, bends=[READ, EDIT]),
     ],
