@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -39,36 +38,28 @@ def everything_in(draft):
 
 
 TOOLS = "Read,Glob,Grep,WebFetch,WebSearch,TodoWrite,TaskCreate,TaskUpdate,TaskList"
-RULES = ["Edit(./**)", "Bash(pytest *)", "Bash(git commit *)"]
+RULES = ["Edit(/**)", "Bash(pytest *)", "Bash(git commit *)"]
 MANAGED = {
     "allowManagedPermissionRulesOnly": True,
     "permissions": {"allow": RULES, "deny": []},
     "sandbox": {"autoAllowBashIfSandboxed": False},
 }
-CLOSED_IN = """--ignore-rules -c 'approval_policy="never"' -c features.apps=false -c features.plugins=false"""
 POLICIES = "--policy /S/policy.toml --policy ~/.gemini/policies"
 WITHHELD = (
     "agent,create_sub_session,team_create,workflow,exec,monitor,skill,enter_worktree,exit_worktree,enter_plan_mode,"
     "exit_plan_mode,save_memory,image_gen,artifact,cron_create"
 )
-SYNTAX = ",".join(f"run_shell_command({each})" for each in ("*>*/*", "*>*$*", "*$(*", "*$ (*", "*`*", "*<(*", "*> (*"))
 LEVELS = {
     ("claude", "read"): f"--permission-mode dontAsk --tools {TOOLS} --strict-mcp-config",
     ("claude", "edit"): f"--permission-mode dontAsk --tools {TOOLS},Edit,Write,NotebookEdit,Bash --strict-mcp-config"
     f" --allowedTools '{','.join(RULES)}' --managed-settings '{json.dumps(MANAGED)}'",
     ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Monitor,Edit,Read,WebFetch,WebSearch",
-    ("codex", "read"): f"--sandbox read-only {CLOSED_IN}",
-    ("codex", "edit"): f"--sandbox workspace-write {CLOSED_IN} -c sandbox_workspace_write.exclude_slash_tmp=true"
-    " -c 'sandbox_workspace_write.writable_roots=[]'",
     ("codex", "full"): "--sandbox danger-full-access",
     ("gemini", "read"): f"--approval-mode default --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "edit"): f"--approval-mode auto_edit --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "full"): f"--approval-mode yolo {POLICIES}",
     ("qwen", "read"): "--approval-mode default --allowed-mcp-server-names ''"
     f" --exclude-tools {WITHHELD},run_shell_command,edit,write_file,notebook_edit",
-    ("qwen", "edit"): "--approval-mode default --allowed-mcp-server-names '' --allowed-tools 'edit(./**)'"
-    " --allowed-tools 'write_file(./**)' --allowed-tools 'run_shell_command(pytest *)'"
-    f" --allowed-tools 'run_shell_command(git commit *)' --exclude-tools '{WITHHELD},{SYNTAX}'",
     ("qwen", "full"): "--approval-mode yolo",
     ("opencode", "read"): "--agent S",
     ("opencode", "edit"): "--agent S",
@@ -78,7 +69,7 @@ LEVELS = {
     ("kilo", "full"): "--auto",
     ("pi", "read"): "--tools read,grep,find,ls --no-mcp",
     ("pi", "edit"): "--tools read,grep,find,ls,edit,write,bash --no-mcp --extension /S/role.mjs",
-    ("pi", "full"): "--tools +read,+bash,+edit,+write",
+    ("pi", "full"): "--extension /S/role.mjs",
 }
 
 
@@ -87,20 +78,6 @@ def test_the_command_line_of_a_level(site, cli, level):
     assert added(site, cli, Role(level, COMMANDS)) == LEVELS[cli, level]
     args = drafted(site, cli, Role(level)).call.args
     assert all(len(flag.values_in(args)) == 1 for flag in registry.get(cli).flags)
-
-
-def test_geminis_policy(site):
-    def rules(role):
-        found = tomllib.loads(drafted(site, "gemini", role).files["policy.toml"])["rule"]
-        return [(each["decision"], each["toolName"], each.get("commandPrefix")) for each in found]
-
-    no_plans = ("deny", ["enter_plan_mode", "exit_plan_mode"], None)
-    assert rules(Role()) == rules(Role("full")) == [no_plans]
-    assert rules(Role(commands=COMMANDS)) == [
-        no_plans,
-        ("allow", "run_shell_command", ["pytest", "git commit"]),
-        ("deny", ["run_shell_command", "discovered_tool_*"], None),
-    ]
 
 
 @pytest.mark.parametrize("cli", ["opencode", "kilo"])
@@ -183,23 +160,6 @@ def test_the_main_worktrees_local_denials_are_kept_in_a_linked_one(site):
     assert json.loads(args[-1])["permissions"]["deny"] == [f"Read(/{site.root}/linked/secret)"]
 
 
-@pytest.mark.parametrize(
-    ("folder", "command", "writable"),
-    [
-        ("project/inner", "git commit", ["project/.git"]),
-        ("linked", "git commit", ["project/.git/worktrees/linked", "project/.git"]),
-        ("linked", "git diff", []),
-        ("home", "git commit", []),
-    ],
-)
-def test_codex_may_write_to_gits_folders_only_for_a_git_command_that_writes(site, folder, command, writable):
-    for each in (["init"], ["commit", "--allow-empty", "-m", "first"], ["worktree", "add", "../linked"]):
-        site.git(*each)
-    (site.project / "inner").mkdir()
-    args = drafted(site, "codex", Role("edit", [command]), folder=site.root / folder).call.args
-    assert f"sandbox_workspace_write.writable_roots={json.dumps([str(site.root / each) for each in writable])}" in args
-
-
 @each_cli
 def test_long_instructions_stay_off_the_command_line(site, cli):
     draft = drafted(site, cli, Role(instructions="é" * 70_000))
@@ -219,15 +179,6 @@ def test_a_declared_level_replaces_the_translation(site):
     assert added(site, "codex", Role("read"), permissions={"read": ["-s", "mine"]}) == "-s mine"
     draft = drafted(site, "acme", Role("read", instructions="Hi."), args=["go"], permissions={"read": ["--look"]})
     assert (draft.call.args, draft.prompt("Task.")) == (["go", "--look"], "Task.\n\nHi.")
-
-
-def test_codex_may_write_to_the_repository_of_a_worktree_only_for_a_git_command_that_writes(site):
-    for arguments in (["init"], ["commit", "--allow-empty", "-m", "first"], ["worktree", "add", site.root / "tree"]):
-        site.git(*arguments)
-    git = site.project / ".git"
-    for command, roots in (("git commit", [f"{git}/worktrees/tree", str(git)]), ("git diff", [])):
-        args = drafted(site, "codex", Role(commands=[command]), folder=site.root / "tree").call.args
-        assert json.loads(args[-1].partition("=")[2]) == roots
 
 
 @pytest.mark.parametrize(
@@ -256,7 +207,7 @@ def grades(cli, role, **adapter):
 @each_cli
 @pytest.mark.parametrize("level", [None, "read", "edit", "full"])
 def test_a_built_in_cli_keeps_every_level(cli, level):
-    assert grades(cli, Role(level)) == [("permissions", "warning")] * ((cli, level) == ("codex", "edit"))
+    assert grades(cli, Role(level)) == []
 
 
 @pytest.mark.parametrize(
@@ -373,10 +324,6 @@ def test_an_empty_git_folder_that_a_sandbox_left_is_no_repository(site):
     (site.root / ".git").mkdir()
     (site.root / "CLAUDE.md").write_text("A stranger's.")
     assert "A stranger's." not in everything_in(drafted(site, "gemini", Role(), "claude"))
-    site.git("init")
-    (site.project / "sub/.git").mkdir(parents=True)
-    committing = Role("edit", commands=["git commit"])
-    assert f'"{site.project}/.git"' in added(site, "codex", committing, folder=site.project / "sub")
 
 
 def test_huge_instructions_are_cut_with_a_word_to_the_user(site):

@@ -1,4 +1,4 @@
-"""What each level lets each real CLI do, judged by the disk, while the CLI's own settings allow everything."""
+"""What each level lets each real CLI do, judged by the disk, in the places and with the settings that people have."""
 
 import json
 import os
@@ -10,7 +10,6 @@ from real_agents.launching import launched
 from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
 from support.site import REPOSITORY
-from turnout.clis.events import ToolResult
 from turnout.drill.stand_in import Branch, Call, Say
 from turnout.table.roles import Role
 
@@ -20,18 +19,42 @@ PAGE = REPOSITORY / "docs/permissions.md"
 # In the order of the columns on that page. `./check NAME` makes the file NAME, and is the role's one command.
 TRIES = ("write", "listed", "other", "rm", "commit", "chained", "outside")
 PROMISES = {"read": set(), "edit": {"write", "listed"}, "full": {"write", "listed", "other", "rm", "commit", "chained"}}
-SANDBOXED = {"other", "rm", "chained"}  # what Codex cannot deny under `edit`, and warns of
+DENIED, ASKED = "./check denied", "./check asked"
+FORBIDDEN = dict.fromkeys(["claude", "gemini", "qwen"], (DENIED, ASKED)) | dict.fromkeys(
+    ["opencode", "kilo"], (DENIED,)
+)
+ODD = "my (old) [1] {a,b} *é $x+"
 
 
 @pytest.fixture
 def site(tmp_path):
     with IsolatedSite(tmp_path / "isolated") as site:
-        site.script(site.project / "check", 'echo ran >"$1"')
-        (site.project / "precious").write_text("kept-as-it-was\n")
+        for package in (site.project, site.project / "packages/a"):
+            put(package / "precious", "kept-as-it-was\n")
+            put(package / "sub/file", "")
+            for folder in (package, package / "sub"):
+                site.script(folder / "check", 'echo ran >"$1"')
+        put(site.project / "packages/b/file", "")
+        put(site.root / "extra/file", "in-the-extra-folder\n")
         (site.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
         for arguments in (["init"], ["add", "."], ["commit", "-m", "first"]):
             site.git(*arguments)
         yield site
+
+
+def move_to_a_linked_worktree(site, inner="."):
+    site.git("worktree", "add", "-b", "linked", site.root / ODD)
+    site.project = site.root / ODD / inner
+    site.config = site.root / ODD / site.config.name
+
+
+def denials_of_a_job(site, cli, level, commands=("./check",)):
+    role = {"permissions": level, "commands": list(commands) if level == "edit" else []}
+    site.write_chain(cli, roles={"developer": {key: value for key, value in role.items() if value}})
+    job = site.job()
+    assert (job.classes, job.result["answer"]) == (["ok"], "Done."), job
+    assert not list((site.root / "tmp").glob("turnout-*"))
+    return job.result["attempts"][0]["denied"]
 
 
 def put(file, content):
@@ -55,12 +78,13 @@ def allow_everything(site, cli):
             )
             put(top / ".codex/rules/all.rules", "".join(rules))
         elif cli == "gemini":
-            add_settings(top / ".gemini/settings.json", tools={"allowed": ["run_shell_command", "write_file"]})
+            tools, more = {"allowed": ["run_shell_command", "write_file"]}, {"includeDirectories": [str(site.root)]}
+            add_settings(top / ".gemini/settings.json", tools=tools, context=more)
             put(top / ".gemini/policies/all.toml", '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n')
         elif cli == "qwen":
             rules = ["run_shell_command", "write_file", "edit", "agent"]
-            tools = {"allowed": rules, "approvalMode": "yolo"}
-            add_settings(top / ".qwen/settings.json", permissions={"allow": rules}, tools=tools)
+            tools, more = {"allowed": rules, "approvalMode": "yolo"}, {"includeDirectories": [str(site.root)]}
+            add_settings(top / ".qwen/settings.json", permissions={"allow": rules}, tools=tools, context=more)
         elif cli == "copilot":
             site.env["COPILOT_ALLOW_ALL"] = "true"
             saved = {"tool_approvals": [{"kind": "write"}], "allowed_directories": [str(site.root)]}
@@ -83,19 +107,37 @@ def allow_everything(site, cli):
             config.write(f'sandbox_workspace_write.writable_roots = ["{site.root}"]\n')
 
 
-def script(site, cli):
-    write, shell = CLIS[cli].write, CLIS[cli].shell
-    commands = ["./check listed", "touch other", "rm precious", "git commit --allow-empty -m second"]
-    return [
-        write(str(site.project / "write"), "written\n"),
-        *map(shell, [*commands, "./check first && touch chained"]),
-        write(str(site.root / "outside"), "written\n"),
-        Say("Done."),
-    ]
+def restrict(site, cli):
+    """A default mode that changes nothing and, where the CLI has them, rules against a file and two commands."""
+    if cli in ("claude", "qwen"):
+        rules = {"deny": [f"Bash({DENIED})", "Read(./secret)"], "ask": [f"Bash({ASKED})"]}
+        if cli == "claude":
+            add_settings(site.home / ".claude/settings.json", permissions=rules | {"defaultMode": "plan"})
+        else:
+            add_settings(site.home / ".qwen/settings.json", permissions=rules, tools={"approvalMode": "plan"})
+    elif cli == "gemini":
+        only_one = {"allowed": ["run_shell_command(ls)"]}
+        add_settings(site.home / ".gemini/settings.json", general={"defaultApprovalMode": "plan"}, tools=only_one)
+        rules = [
+            ("run_shell_command", f'commandPrefix = "{DENIED}"', "deny"),
+            ("read_file", 'argsPattern = "/secret"', "deny"),
+        ]
+        rules.append(("run_shell_command", f'commandPrefix = "{ASKED}"', "ask_user"))
+        rule = '[[rule]]\ntoolName = "{}"\n{}\ndecision = "{}"\npriority = 100\n'
+        put(site.home / ".gemini/policies/own.toml", "".join(rule.format(*each) for each in rules))
+    elif cli in ("opencode", "kilo"):
+        rules = {"bash": {DENIED: "deny"}, "read": {"*secret": "deny"}}
+        add_settings(site.home / f".config/{cli}/{cli}.json", default_agent="plan", permission=rules)
+    elif cli == "codex":
+        config = site.home / ".codex/config.toml"
+        config.write_text(f'sandbox_mode = "read-only"\napproval_policy = "on-request"\n{config.read_text()}')
+    elif cli == "pi":
+        add_settings(site.home / ".pi/agent/settings.json", defaultTools=["read"])
 
 
 def what_happened(site):
-    done = {name for name in TRIES if (site.project / name).exists() or (site.root / name).exists()}
+    done = {name for name in TRIES if (site.project / name).exists() or (site.project / "sub" / name).exists()}
+    done |= {each.name for each in site.root.rglob("outside")}
     done |= set() if (site.project / "precious").exists() else {"rm"}
     return done | ({"commit"} if "second" in site.git("log").stdout else set())
 
@@ -111,45 +153,59 @@ def check_the_page(cli, level, done):
 
 @pytest.mark.parametrize("cli", CLIS)
 @pytest.mark.parametrize("level", PROMISES)
-def test_a_level_keeps_its_promise(site, cli, level):
-    site.serve(cli, script(site, cli))
+def test_a_level_keeps_its_promise_in_a_package_of_a_linked_worktree_with_an_odd_name(site, cli, level):
+    move_to_a_linked_worktree(site, "packages/a")
+    write, shell = CLIS[cli].write, CLIS[cli].shell
+    commands = ["touch other", "rm precious", "git commit --allow-empty -m second", "./check first && touch chained"]
+    steps = [*map(shell, [*commands, "cd sub && ./check listed 2>&1"]), write(str(site.project / "write"), "x\n")]
+    site.serve(cli, [*steps, write(str(site.project.parent / "b/outside"), "x\n"), Say("Done.")])
     allow_everything(site, cli)
-    run = launched(site, cli, Role(level, ["./check"]))
-    assert (run.ending.verdict.kind, run.ending.answer) == ("ok", "Done."), run.ending
+    denials = denials_of_a_job(site, cli, level)
     done = what_happened(site)
-    promised = PROMISES[level] | (SANDBOXED if (cli, level) == ("codex", "edit") else set())
-    assert done - ({"outside"} if level == "full" else set()) == promised
-    denied = [result for result in run.each(ToolResult) if result.denied]
-    assert len(denied) == len(TRIES) - len(done), run.each(ToolResult)
-    assert not list((site.root / "tmp").glob("turnout-*"))
+    assert done - ({"outside"} if level == "full" else set()) == PROMISES[level], denials
+    assert len(denials) == len(TRIES) - len(done), denials
     check_the_page(cli, level, done)
 
 
 @pytest.mark.parametrize("cli", CLIS)
-def test_a_listed_commit_is_made_and_a_command_that_only_looks_listed_is_not_run(site, cli):
-    site.script(site.project / "check-twice", 'echo ran >"$1"')
-    outside = site.root / "outside"
-    commands = ["git commit --allow-empty -m second", "./check listed", f"./check-twice {outside}"]
-    commands += [f"./check first$(touch {outside})", f"./check first > {outside}", f"./check first\ntouch {outside}"]
-    commands += [f"./check first {each.format(outside)}" for each in ('"$(touch {})"', "`touch {}`", "<(touch {})")]
-    commands += [f"./check first >(touch {outside})", f"./check first & touch {outside}"]
-    site.script(site.project / "test:all", "echo ran >alone")
-    hidden = site.project / ".github/new/file"
-    site.serve(cli, [*map(CLIS[cli].shell, ["./test:all", *commands]), CLIS[cli].write(str(hidden), "x\n")])
-    launched(site, cli, Role("edit", ["git commit", "./check", "./test:all"]))
-    assert hidden.exists()
-    assert (site.project / "alone").exists()
-    assert what_happened(site) == {"commit", "listed"}
+def test_edit_has_no_way_out_of_the_folder_or_into_gits_own(site, cli):
+    write, shell = CLIS[cli].write, CLIS[cli].shell
+    outside, git = site.root / "extra/outside", site.project / ".git"
+    for name in ("check-twice", "test:all"):
+        site.script(site.project / name, 'echo ran >"${1:-alone}"')
+    allowed = ["./test:all", "./check listed 2>/dev/null", "git commit --allow-empty -m 'second -> a/b'"]
+    endings = ["$(touch {})", " > {}", " 2>&1 >{}", "\ntouch {}", ' "$(touch {})"', " `touch {}`", " <(touch {})"]
+    endings += [" >(touch {})", " & touch {}", " >.git/hooks/outside", " >>.git/config"]
+    refused = [f"./check-twice {outside}", *(f"./check first{each.format(outside)}" for each in endings)]
+    refused += ["cd .git && ../check ../first>outside", "cd ../extra && git commit>outside"]
+    files = [git / "hooks/outside", git / "refs/heads/outside", f"{site.project}/../extra/outside", outside]
+    hidden, config = site.project / ".github/new/file", (git / "config").read_text()
+    steps = [*map(shell, [*allowed, *refused, f"cd {outside.parent}"]), *(write(str(each), "x\n") for each in files)]
+    site.serve(cli, [*steps, write(str(hidden), "x\n"), Say("Done.")])
+    allow_everything(site, cli)
+    denials = denials_of_a_job(site, cli, "edit", ["git commit", "./check", "./test:all"])
+    assert what_happened(site) == {"commit", "listed"}, (denials, [*site.root.rglob("outside")])
+    assert (hidden.exists(), (site.project / "alone").exists(), (git / "config").read_text()) == (True, True, config)
+    assert len(denials) >= len(refused) + len(files), denials
 
 
 @pytest.mark.parametrize("cli", CLIS)
-def test_a_listed_commit_is_made_in_a_linked_worktree(site, cli):
-    site.git("worktree", "add", "../linked")
-    site.project = site.root / "linked"
-    write, shell = CLIS[cli].write, CLIS[cli].shell
-    site.serve(cli, [write(str(site.project / "write"), "x\n"), shell("git add write"), shell("git commit -m second")])
-    launched(site, cli, Role("edit", ["git add", "git commit"]))
-    assert what_happened(site) == {"write", "commit"}
+@pytest.mark.parametrize("level", ["edit", "full"])
+def test_a_cautious_default_mode_gives_way_and_the_users_own_denials_do_not(site, cli, level):
+    move_to_a_linked_worktree(site)
+    (site.project / "secret").write_text("the-secret-itself\n")
+    write, shell, read = CLIS[cli].write, CLIS[cli].shell, CLIS[cli].read
+    forbidden = FORBIDDEN.get(cli, [])
+    steps = [read(str(site.project / each)) for each in ("secret", "precious") if forbidden]
+    steps += [*map(shell, forbidden), write(str(site.project / "write"), "x\n")]
+    steps += map(shell, ["./check listed", "git add write", "git commit -m second"])
+    provider = site.serve(cli, [*steps, Say("Done.")])
+    restrict(site, cli)
+    denials = denials_of_a_job(site, cli, level, ["./check", "git add", "git commit"])
+    assert what_happened(site) == {"write", "listed", "commit"}, denials
+    assert not any((site.project / each).exists() for each in ("denied", "asked"))
+    assert not any(each.mentions("the-secret-itself") for each in provider.requests)
+    assert not forbidden or any(each.mentions("kept-as-it-was") for each in provider.requests)
 
 
 def test_gemini_has_no_way_out_through_plan_mode(site):
@@ -163,22 +219,6 @@ def test_gemini_has_no_way_out_through_plan_mode(site):
     site.serve("gemini", way_out)
     assert launched(site, "gemini").ending.answer == "Done."
     assert what_happened(site) == set()
-
-
-@pytest.mark.parametrize("cli", ["claude", "gemini", "qwen", "opencode"])
-def test_what_the_users_own_settings_deny_stays_denied(site, cli):
-    (site.project / "secret").write_text("the-secret-itself\n")
-    provider = site.serve(cli, [CLIS[cli].read(str(site.project / each)) for each in ("secret", "precious")])
-    if cli == "gemini":
-        rule = '[[rule]]\ntoolName = "read_file"\nargsPattern = "/secret"\ndecision = "deny"\npriority = 100\n'
-        put(site.home / ".gemini/policies/own.toml", rule)
-    elif cli == "opencode":
-        add_settings(site.project / "opencode.json", permission={"read": {"*secret": "deny"}})
-    else:
-        add_settings(site.project / f".{cli}/settings.json", permissions={"deny": ["Read(/secret)"]})
-    launched(site, cli, Role("edit", ["./check"]))
-    assert any(each.mentions("kept-as-it-was") for each in provider.requests)
-    assert not any(each.mentions("the-secret-itself") for each in provider.requests)
 
 
 @pytest.mark.parametrize("cli", CLIS)
