@@ -256,16 +256,12 @@ def test_a_failed_check_is_shown_in_the_agents_own_session(ready):
     assert [part in ready.prompt_of("claude") for part in ("> not yet", "./migrate")] == [True, False]
 
 
-def test_run_with_resume_leaves_another_roles_job_and_one_without_a_folder_alone(ready):
+def test_run_with_resume_leaves_another_roles_job_alone(ready):
     ready.write_policy(policy({"developer": ["claude/opus"], "reviewer": ["codex/gpt"]}))
-    (folder := ready.root / "tree").mkdir()
-    options = ["--task-id", "T-1", "--resume", "--config", ready.config]
-    failed = ready.json("run", "developer", "x", *options, "--check", "sh -c 'exit 1'", cwd=folder, code=1)["job_id"]
+    options = ["--task-id", "T-1", "--resume"]
+    failed = ready.json("run", "developer", "x", *options, "--check", "sh -c 'exit 1'", code=1)["job_id"]
     assert ready.json("run", "reviewer", "x", *options)["attempts"][0]["adapter"] == "codex"
     assert ready.json("run", "developer", "x", *options, code=1)["job_id"] == failed
-    folder.rmdir()
-    assert "has lost its folder" in ready.run("run", "developer", "x", *options).stderr
-    assert ready.json("show", failed)["state"] == "check_failed"
 
 
 def test_after_a_kill_a_session_is_reminded_of_its_commands_and_strict_remembers_them(ready):

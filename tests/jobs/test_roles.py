@@ -106,7 +106,8 @@ def test_the_option_replaces_the_check_and_uses_no_shell(ready):
         'I looked at {x}.\n{"verdict": "pass"}',
         'My verdict: {"verdict": "pass"}.',
         'Here it is. {"verdict": "pass"}',
-        'The fixture has:\n```json\n{"verdict": "fail"}\n```\nMy answer:\n{"verdict": "pass"}',
+        'The fixture has:\n```json\n{"name": "shop"}\n```\nMy answer:\n{"verdict": "pass"}',
+        '```json\n{\n  "verdict": "pass"\n}\n```\nSo {"verdict": "pass"} it is.',
         'The file has: {"a": ...}\n{"verdict": "pass"}',
         '```json\n{"verdict": "pass"}\n```\nI ran:\n```\n[ -e a ] && make\n```\n[1] is the source.',
     ],
@@ -123,6 +124,11 @@ def test_an_answer_that_fits_the_schema_is_given_as_json_alone(ready, answer):
     [
         ('{"verdict": "maybe"}', "maybe"),
         ("Looks fine", "not JSON"),
+        ('The fixture has:\n```json\n{"verdict": "fail"}\n```\nMy answer:\n{"verdict": "pass"}', "two different"),
+        ('You asked for:\n```json\n{"verdict": "pass"}\n```\nI say {"verdict": "fail"}, as it is', "two different"),
+        ('You asked for:\n```json\n{"verdict": "pass"}\n```\nI say {"verdict": "no",} for now', "two different"),
+        ('{"verdict": "fail"}\n{"verdict": "pass"}', "two different"),
+        ('{"verdict": "fail", "verdict": "pass"}', "two different"),
         ('{"verdict": NaN}', "not JSON"),
         ('{"verdict": "pass", "n": 1e999}', "not JSON"),
         ('It would be: {"verdict": "pass"} but I was denied access.', "not JSON"),
@@ -182,7 +188,7 @@ def test_the_role_that_was_asked_for_applies_even_on_the_default_chain(ready):
 def test_a_denied_call_is_shown_with_the_setting_that_would_allow_it(ready, level, tool, given, fix):
     with_role(ready, permissions=level)
     is_denied(ready, tool, given)
-    done, (subject,) = ready.run("run", "developer", "hello", "--json"), given.values()
+    done, (subject,) = ready.run("run", "developer", "hello", "--json", code=int(level != "read")), given.values()
     assert f"denied: {tool} {subject}. To allow it, {fix}" in done.stderr
     assert json.loads(done.stdout)["attempts"][0]["denied"] == [{"tool": tool, "subject": subject, "fix": fix}]
     assert subject.encode() not in ready.segment().read_bytes()
@@ -192,7 +198,7 @@ def test_a_call_that_only_this_run_forbids_is_not_blamed_on_the_policy(ready):
     with_role(ready, permissions="edit")
     is_denied(ready, "Write", {"file_path": "a.py"})
     assert "start the job without --permissions read" in ready.run("run", "developer", "x", "--permissions=read").stderr
-    assert "permissions to full" in ready.run("run", "developer", "x", "--permissions=edit").stderr
+    assert "permissions to full" in ready.run("run", "developer", "x", "--permissions=edit", code=1).stderr
 
 
 def is_denied(site, tool, given):

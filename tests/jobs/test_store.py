@@ -98,9 +98,8 @@ sys.stdin.read()
 """)
     owner.stdout.readline()
     assert store.read("t").state == "waiting"
-    for take in (lambda: store.take_over("t", keep_days=1), lambda: create(resume=True)):
-        with pytest.raises(ConfigError, match="is still running"):
-            take()
+    with pytest.raises(ConfigError, match="is still running"):
+        store.take_over("t", keep_days=1)
     owner.kill()
     owner.wait()
     assert (store.read("t").state, list_jobs(store).states) == ("interrupted", {"interrupted": 1})
@@ -112,12 +111,14 @@ sys.stdin.read()
 
 def test_whatever_was_recorded_survives_a_kill_at_any_moment(store, start):
     source = """
-writer = begun(resume=True)
+writer = JobStore(Path.cwd()).take_over("t", keep_days=1)
+writer.begin_attempt("claude", "opus")
 for number in range(10**6):
     run_command(writer, f"{os.getpid()}-{number}")
     print(f"{os.getpid()}-{number}", flush=True)
 """
     recorded = set()
+    create().close()
     for _ in range(4):
         owner = start(source)
         recorded.add(owner.stdout.readline().strip())
@@ -130,26 +131,20 @@ for number in range(10**6):
     assert recorded <= {e.id for each in job.attempts for e in each.events if isinstance(e, events.ToolResult)}
 
 
-@pytest.mark.parametrize("unfinished", [False, True])
-def test_of_racing_processes_one_gets_the_task(store, file, start, unfinished):
-    if unfinished:
-        create().close()
+def test_of_racing_processes_that_set_the_store_up_each_gets_its_record(store, file, start):
     source = """
 print(flush=True); sys.stdin.readline()
-try:
-    writer = create(resume=True)
-    print(writer.taken_over, flush=True)
-except Exception as error:
-    print(str(error)[17:], flush=True)
-sys.stdin.read()
+writer = create()
+print(flush=True); sys.stdin.read()
 """
     racers = [start(source) for _ in range(4)]
     for each in racers:
         each.stdout.readline()
     for each in racers:
         print(file=each.stdin, flush=True)
-    assert sorted(each.stdout.readline().strip() for each in racers) == [str(unfinished), *["is still running."] * 3]
-    assert list_jobs(store).states == {"running": 1}
+    for each in racers:
+        each.stdout.readline()
+    assert list_jobs(store).states == {"running": 4}
     database.close()
     assert sql(file, "PRAGMA page_size") == [(database.PAGE_SIZE,)]
 
@@ -196,18 +191,14 @@ def test_a_job_that_is_being_looked_at_can_be_taken_over_and_never_looks_interru
     assert seen <= {"dirty", "running"}
 
 
-def test_resume_takes_only_the_newest_job_of_the_task_and_only_if_it_is_unfinished(store):
+def test_a_job_that_is_taken_over_keeps_its_request_and_loses_its_result(store):
     create(prompt="old").finish("deadline")
     create(prompt="first", options={"wait": 5}).finish("no_healthy_provider", error="All down")
-    writer = create(prompt="second", resume=True)
-    job = store.read("t")
-    assert (writer.taken_over, job.prompt, job.options, job.error) == (True, "first", {"wait": 5}, None)
+    writer, job = store.take_over("t", keep_days=1), store.read("t")
+    assert (job.prompt, job.options, job.error) == ("first", {"wait": 5}, None)
     writer.finish("ok")
     with pytest.raises(ConfigError, match="is finished"):
         store.take_over("t", keep_days=1)
-    assert not create(resume=True).taken_over
-    create(task_id="").close()
-    assert not create(task_id="", resume=True).taken_over
 
 
 def test_a_job_is_named_by_its_id_a_prefix_or_its_task(site, store, monkeypatch):
@@ -253,7 +244,7 @@ def test_a_record_that_cannot_be_written_costs_one_warning(store, file, caplog, 
     assert len(caplog.messages) == 1
     assert store.folder in caplog.text
     assert file.parent.exists() == (damage != "removed")
-    whole_job(create(resume=True))
+    whole_job(create())
     assert len(caplog.messages) == (1 if damage in ("removed", "emptied") else 2)
 
 
@@ -305,7 +296,7 @@ def test_short_runs_leave_a_short_log_and_lose_nothing(site, store, file):
 
 
 def test_with_keep_days_0_nothing_reaches_the_disk(site):
-    whole_job(create(keep_days=0, resume=True))
+    whole_job(create(keep_days=0))
     assert not site.state.exists()
 
 
@@ -326,7 +317,7 @@ def test_each_job_goes_after_its_own_days_and_leaves_no_trace(site, store, file,
         writer.add(events.Text(words * chance.choice([1, 5, 9, 20, 40, 100])))
         writer.note({"words": words * chance.randrange(50)})
     for writer in writers:
-        writer.close()
+        writer.finish("ok")
     running = begun(task_id="slow", keep_days=1)
     later(monkeypatch, 0.9)
     create().close()

@@ -246,7 +246,8 @@ class Router:
             # The shared dispatcher remembers probes and decisions, which would be wrong for this job or for the others.
             job = replace(job, environ=environ_with(env))
             dispatcher = Dispatcher(dispatcher.monitor.for_job(job.environ))
-        return Starter(dispatcher, job, Countdown(job), options._replace(on_event=guarded("on_event", on_event)))
+        options = options._replace(config=os.path.abspath(self._source), on_event=guarded("on_event", on_event))
+        return Starter(dispatcher, job, Countdown(job), options)
 
     def reload(self) -> bool:
         """Read the table or policy again, and say whether it changed. If it raises, the old one goes on serving."""

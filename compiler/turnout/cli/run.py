@@ -169,16 +169,18 @@ def resume_command(
     """
     _check_usage(raw, as_json, timeout)
     record = JobStore(places.find_project(config)).read(name)
-    monitor = options.monitor_for(config or _policy_of(record), offline=offline)
+    path = places.find_config(config or _policy_of(record))
+    monitor = options.monitor_for(path, offline=offline)
     job, countdown = _begin(monitor, Path(record.folder), record.task_id, timeout, raw)
-    result = Starter(Dispatcher(monitor), job, countdown, Options(on_dirty, wait or 0, timeout)).resume(record.id)
+    chosen = Options(on_dirty, wait or 0, timeout, config=os.path.abspath(path))
+    result = Starter(Dispatcher(monitor), job, countdown, chosen).resume(record.id)
     return _finish(monitor, result, job.stop, raw, as_json)
 
 
 def _policy_of(record: JobRecord) -> Path | None:
     """The file that the job began with, wherever the caller stands now."""
     names = [record.options.get("config"), *(os.path.join(record.project, name) for name in places.CONFIG_NAMES)]
-    return next((Path(name) for name in names if name and os.path.exists(name)), None)
+    return next((Path(name) for name in names if name and not name.endswith(".json") and os.path.exists(name)), None)
 
 
 def _check_usage(raw: bool, as_json: bool, timeout: float | None) -> None:

@@ -1,9 +1,10 @@
 """One attempt of a job: hand over, launch, and put on record what it did."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import NamedTuple
 
 from turnout.attempt.job import Ending, Hooks, Job
 from turnout.attempt.launch import launch
@@ -11,10 +12,11 @@ from turnout.base import secrets
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Text
 from turnout.clis.failures import OK
-from turnout.jobs import worktree
 from turnout.jobs.handoff import Handoff
 from turnout.jobs.observer import Advise, Observer
+from turnout.jobs.protected import Protected
 from turnout.jobs.results import Attempt
+from turnout.jobs.worktree import Snapshot, Worktree
 from turnout.jobs.writer import JobWriter
 from turnout.routing.route import Route
 
@@ -22,12 +24,30 @@ from turnout.routing.route import Route
 _SHORTEST_REPORT = 200
 
 
-class Launched:
-    """Runs one attempt, and writes what it did to the job's record, including the files that it changed.
+class Workplace(NamedTuple):
+    """Where a job's agents work."""
 
-    `ours` are the folders that Turnout itself writes to. `is_shared(time)` says whether another job has worked in this
-    folder since that time.
-    """
+    tree: Worktree
+    protected: Protected | None  # None if they may change nothing
+    is_shared: Callable[[str, float], bool]  # whether another job than this one has worked there since that time
+
+    def note_changes(self, record: JobWriter, before: Snapshot) -> list[str] | None:
+        """Put on record what the last attempt changed. Returns the files, or None if there is no telling."""
+        (files, commits), job = self.tree.changes(before), record.read()
+        facts: dict[str, object] = {"changed_files": files and list(map(record.redact, files))}
+        if commits:
+            facts["commits"] = commits
+        if files:
+            facts["shared_folder"] = self.is_shared(record.id, before.taken_at)
+            facts["deleted"] = [record.redact(n) for n in files if not os.path.lexists(os.path.join(job.folder, n))]
+        if self.protected and (tampered := self.protected.changed_by(job)):
+            facts["tampered"] = tampered
+        record.note(facts)
+        return files
+
+
+class Launched:
+    """Runs one attempt, and writes what it did to the job's record, including the files that it changed."""
 
     def __init__(
         self,
@@ -37,24 +57,19 @@ class Launched:
         route: Route,
         adapter: Adapter,
         handoff: Handoff,
-        ours: Sequence[Path],
-        is_shared: Callable[[float], bool],
+        place: Workplace,
     ) -> None:
         self._job, self._record, self._route, self._adapter, self._handoff = job, record, route, adapter, handoff
-        self._ours, self._is_shared = ours, is_shared
-        self._before = self._snapshot()
+        self._place, self._before = place, place.tree.snapshot()
         self.observer = Observer(job, advise, adapter, record, handoff.earlier)
         self.changed: list[str] | None = []  # None if there are too many files to tell
 
     def has_changed_files(self) -> bool:
-        return self._before is None or self._before != self._snapshot()
-
-    def _snapshot(self) -> worktree.Snapshot | None:
-        return worktree.snapshot(self._job.folder, self._ours, self._job.environ)
+        return self._place.tree.changes(self._before).files != []
 
     def run(self, deadline: float, hooks: Hooks) -> tuple[Ending, Attempt]:
         route, record, observer, session = self._route, self._record, self.observer, self._handoff.session
-        started, started_at = time.monotonic(), time.time()
+        started, cli, protected = time.monotonic(), self._adapter.speaks, self._place.protected
         record.begin_attempt(
             self._adapter.name,
             route.model,
@@ -62,6 +77,12 @@ class Launched:
             decision_hash=route.decision_hash,
             resumed=session is not None,
             environ=secrets.marking_references(self._job.environ, self._adapter.env.values()),
+            # What `resume` will need if this process dies before the attempt ends.
+            facts={
+                "head": self._before.head,
+                "protected": protected.digests() if protected else {},
+                "hides_calls": bool(cli and cli.tools_unseen),
+            },
         )
         hooks = hooks._replace(on_event=observer.take, on_start=self._note_start)
         ending = launch(self._job, self._adapter, route.model, self._handoff.prompt, deadline, hooks, session)
@@ -82,28 +103,19 @@ class Launched:
             resumed=session is not None,
             usage=observer.usage,
         )
-        self._note_end(ending, attempt, started_at)
+        self._note_end(ending, attempt)
         return ending, attempt
 
     def _note_start(self, mark: str, session_home: str | None) -> None:
-        """Record what `resume` will need if this process dies before the attempt ends."""
-        cli = self._adapter.speaks
-        facts = {"mark": mark, "session_home": session_home, "head": worktree.head_of(self._before)}
-        self._record.note(facts | {"hides_calls": bool(cli and cli.tools_unseen)})
+        self._record.note_process(mark, session_home=session_home)
 
-    def _note_end(self, ending: Ending, attempt: Attempt, started_at: float) -> None:
-        folder, record, before = self._job.folder, self._record, self._before
-        after = self._snapshot()
-        self.changed = None if before is None or after is None else worktree.changed(folder, before, after)
-        named = self.changed and [record.redact(name) for name in self.changed]
-        facts: dict[str, object] = {"changed_files": named, "cut_short": ending.cut_short}
+    def _note_end(self, ending: Ending, attempt: Attempt) -> None:
+        record = self._record
+        self.changed = self._place.note_changes(record, self._before)
+        facts: dict[str, object] = {"cut_short": ending.cut_short, "mark": None}
         facts["session_home"] = ending.session.home if ending.session else None
-        if self.changed and worktree.HEAD in self.changed:
-            facts["commits"] = worktree.commits(
-                folder, worktree.head_of(before), worktree.head_of(after), self._job.environ
-            )
-        if self.changed:
-            facts["shared_folder"] = self._is_shared(started_at)
+        if ending.verdict.overflowed:
+            facts["overflowed"] = True
         if ending.resume_failed and self._handoff.session:
             facts["resume_failed"] = self._handoff.session.id
         said = ending.answer.strip()

@@ -29,7 +29,7 @@ class Work(NamedTuple):
         acted = any(
             isinstance(each, ToolCall) or (isinstance(each, Text) and each.text.strip()) for each in self.events
         )
-        return not (acted or self.files or self.other_files or self.commits)
+        return not (acted or self.files or self.other_files or self.other_files is None or self.commits)
 
 
 class _Line(NamedTuple):

@@ -15,6 +15,7 @@ from turnout.jobs.record import AttemptRecord, JobRecord
 FILES = "files"
 LONGEST_NOTE = 32 * 1024
 _MOST_FILES_NAMED = 200
+_MOST_DISCARDED_NAMED = 40
 _LONGEST_QUOTATION = 6000
 
 _HOW_TO_READ = (
@@ -25,6 +26,7 @@ _HOW_TO_GO_ON = (
     "The work so far is still in place, and may be unfinished. Go on from there, and finish the task. Do not run a "
     "command again if it has already had its effect. Where a result is unknown, check its effect first."
 )
+_DISCARDED = "\n\nNote: someone has since discarded some of that work, so look at how the files stand now."
 
 
 class Handoff(NamedTuple):
@@ -40,7 +42,8 @@ def handoff(record: JobRecord, adapter: Adapter, model: str | None, adapters: Ad
     """`style` is the setting `run.handoff`."""
     works = [(each, work) for each in record.attempts if not (work := history.work_of(each, record.folder)).is_empty]
     broken = {each.facts["resume_failed"] for each in record.attempts if "resume_failed" in each.facts}
-    check = _check_note(record)
+    broken |= {each.facts.get("session_id") for each in record.attempts if each.facts.get("overflowed")}
+    check, gone = _check_note(record), history.discarded(record.attempts)
     for position, (attempt, _) in reversed(list(enumerate(works))):
         session, earlier = _session_of(attempt), adapters[attempt.adapter]
         # One CLI may talk to several vendors, and with `files` none of them is to see another's transcript.
@@ -49,7 +52,10 @@ def handoff(record: JobRecord, adapter: Adapter, model: str | None, adapters: Ad
             adapter.vendor(model or ""),
         )
         if session and session.id not in broken and adapter.resumes(earlier) and is_allowed:
-            return Handoff(_to_go_on(works[position:], check, style), attempt)
+            named = f" Do not count on these:\n{listing(gone[:_MOST_DISCARDED_NAMED], inert)}\n"
+            return Handoff(_to_go_on(works[position:], (_DISCARDED + named if gone else "") + check, style), attempt)
+    if gone and works and style != FILES:
+        check = f"{_DISCARDED} What was discarded is not listed above.\n{check}"
     if style == FILES:
         return Handoff(record.prompt + _files_note(record.attempts) + check)
     opening = "\n\n---\nNote: other agents have already worked on this task."

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from turnout.clis.events import COMMAND, EDIT, Session, ToolCall, ToolResult
+from turnout.clis.events import COMMAND, EDIT, READ, Event, Session, ToolCall, ToolResult
 from turnout.clis.failures import FAILURES, OK
 from turnout.jobs.brief import Work
 from turnout.jobs.record import AttemptRecord, JobRecord
@@ -14,8 +14,27 @@ from turnout.jobs.worktree import HEAD
 
 def changed_files(attempts: Iterable[AttemptRecord]) -> list[str] | None:
     """The files that these attempts changed. None if that is unknown for any of them."""
-    lists = [each.facts.get("changed_files") for each in attempts]
+    lists = list(map(_standing_changes, attempts))
     return None if None in lists else sorted({name for names in lists for name in names or ()})
+
+
+def _standing_changes(attempt: AttemptRecord) -> list[str] | None:
+    """Without those that someone has discarded since."""
+    changed, gone = attempt.facts.get("changed_files"), set(attempt.facts.get("discarded_files", ()))
+    if attempt.facts.get("discarded_commits") and not _standing_commits(attempt):
+        gone.add(HEAD)
+    return changed and [name for name in changed if name not in gone]
+
+
+def _standing_commits(attempt: AttemptRecord) -> list[str]:
+    gone = attempt.facts.get("discarded_commits", ())
+    return [each for each in attempt.facts.get("commits", ()) if each not in gone]
+
+
+def discarded(attempts: Iterable[AttemptRecord]) -> list[str]:
+    """The files and commits of these attempts that someone has thrown away."""
+    lists = (each.facts.get(name, ()) for each in attempts for name in ("discarded_files", "discarded_commits"))
+    return list(dict.fromkeys(name for names in lists for name in names))
 
 
 def all_changed_files(record: JobRecord) -> list[str] | None:
@@ -57,25 +76,72 @@ def has_run_a_command(record: JobRecord) -> bool:
     return any(each.dropped_commands or calls_that_happened(each, COMMAND) for each in record.attempts)
 
 
+def closed_door(record: JobRecord) -> ToolCall | None:
+    """The last attempt's last call, if that was denied and the job has changed no file."""
+    events = record.attempts[-1].events
+    position = max((n for n, each in enumerate(events) if isinstance(each, ToolCall)), default=0)
+    call, *after = events[position:] or [None]
+    if not isinstance(call, ToolCall) or changed_files(record.attempts) != []:
+        return None
+    was_denied = any(isinstance(each, ToolResult) and each.id == call.id and each.denied for each in after)
+    has_edited = any(_standing_edits(each, record.folder) for each in record.attempts)  # perhaps what git ignores
+    return call if was_denied and not has_edited else None
+
+
+def is_worth_a_fresh_session(record: JobRecord) -> bool:
+    """After the last attempt's context overflowed. A task that fills every session and gets nowhere must not go on."""
+    *earlier, last = record.attempts
+    has_worked = any(isinstance(each, ToolResult) for each in last.events)
+    return bool(last.facts.get("changed_files")) or (has_worked and not any("overflowed" in a.facts for a in earlier))
+
+
+def edited_files(attempt: AttemptRecord, folder: str) -> list[str]:
+    return [_relative(path, folder) for call in calls_that_happened(attempt, EDIT) for path in _paths(call)]
+
+
+def may_have_edited(attempt: AttemptRecord, path: str) -> bool:
+    """Whether one of its calls names the file, or its calls cannot all be seen."""
+    calls = (each for each in attempt.events if isinstance(each, ToolCall) and each.action != READ)
+    is_named = any(os.path.basename(path) in f"{each.subject} {each.input}" for each in calls)
+    return is_named or bool(attempt.dropped_events) or not _shows_its_calls(attempt)
+
+
 def work_of(attempt: AttemptRecord, folder: str) -> Work:
     """The work tree cannot say who changed it, so a change is the agent's only if its events allow that."""
     facts, commands = attempt.facts, "\n".join(each.subject for each in calls_that_happened(attempt, COMMAND))
-    changed = facts.get("changed_files")
-    names = [name for name in changed or () if name != HEAD]
-    edited = [_relative(path, folder) for call in calls_that_happened(attempt, EDIT) for path in _paths(call)]
-    shows_its_calls = any(isinstance(each, Session) for each in attempt.events)
-    may_have_changed_more = not shows_its_calls or facts.get("hides_calls") or _has_unknown_effects(attempt)
+    changed, commits = _standing_changes(attempt), _standing_commits(attempt)
+    others = [name for name in changed or () if name != HEAD]
+    may_have_changed_more = not _shows_its_calls(attempt) or facts.get("hides_calls") or _has_unknown_effects(attempt)
     if facts.get("shared_folder"):  # another job was at work there too
         seen = commands + "".join(each.output for each in attempt.events if isinstance(each, ToolResult))
-        others = [name for name in names if name in commands]
-        commits = [each for each in facts.get("commits", ()) if "commit" in commands and each[8:48].strip() in seen]
-    else:
-        others, commits = (names, facts.get("commits", [])) if may_have_changed_more else ([], [])
-    agent = f"{attempt.adapter}/{attempt.model}" if attempt.model else attempt.adapter
-    unknown = changed is None and may_have_changed_more
+        others = [name for name in others if name in commands]
+        commits = [each for each in commits if "commit" in commands and each[8:48].strip() in seen]
+    elif not may_have_changed_more:
+        others, commits = [], []
+    gone = set(facts.get("discarded_files", ()))
     return Work(
-        agent, _ending(attempt), attempt.events, edited, None if unknown else others, commits, attempt.dropped_commands
+        agent=f"{attempt.adapter}/{attempt.model}" if attempt.model else attempt.adapter,
+        ending=_ending(attempt),
+        events=[each for each in attempt.events if not _edits_only(each, gone, folder)],
+        files=_standing_edits(attempt, folder),
+        other_files=None if changed is None and may_have_changed_more else others,
+        commits=commits,
+        forgotten_commands=attempt.dropped_commands,
     )
+
+
+def _standing_edits(attempt: AttemptRecord, folder: str) -> list[str]:
+    return [name for name in edited_files(attempt, folder) if name not in attempt.facts.get("discarded_files", ())]
+
+
+def _edits_only(event: Event, names: set[str], folder: str) -> bool:
+    if not (names and isinstance(event, ToolCall) and event.action == EDIT):
+        return False
+    return names.issuperset(_relative(path, folder) for path in _paths(event))
+
+
+def _shows_its_calls(attempt: AttemptRecord) -> bool:
+    return any(isinstance(each, Session) for each in attempt.events)
 
 
 def _has_unknown_effects(attempt: AttemptRecord) -> bool:
@@ -96,7 +162,9 @@ def _relative(path: str, folder: str) -> str:
 def _ending(attempt: AttemptRecord) -> str:
     facts: Mapping[str, Any] = attempt.facts
     if attempt.kind == OK:
-        return "reported that it had finished"
+        return "gave up after a call was denied" if facts.get("blocked") else "reported that it had finished"
+    if facts.get("overflowed"):
+        return "ran out of room in its context"
     unseen = ". A command that was running then is not shown, and its result is unknown" * bool(
         facts.get("hides_calls")
     )

@@ -47,7 +47,7 @@ def _keys_of(adapter: Adapter, model: str, job: Job) -> list[str]:
     if not (cli := adapter.cli or adapter.speaks):
         return list(adapter.key_env or _of_its_vendor(model, job.environ))
     with suppress(ConfigError, Unreadable):  # such an element does not start
-        call = Call(model, adapter.arguments(model), adapter.environment(job.environ), job.folder)
+        call = Call(model, adapter.arguments(model), adapter.environment(job.environ), job.folder, declared=adapter.env)
         return [*adapter.key_env, *cli.keys(call)]
     return [*adapter.key_env, *_of_its_vendor(f"{cli.program}/{model}", job.environ)]
 

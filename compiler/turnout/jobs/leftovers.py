@@ -1,45 +1,51 @@
-"""Clearing up after an attempt during which Turnout was killed: its running commands, and its changed files."""
+"""What a job finds when it is taken over: processes that a killed run left, and work that was discarded since."""
 
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
-from turnout.base import awake, guard, secrets
-from turnout.base.text import count
-from turnout.jobs import worktree
+from turnout.base import awake, guard
+from turnout.jobs import history
 from turnout.jobs.record import AttemptRecord
+from turnout.jobs.worktree import Snapshot, Worktree
 
 _SECONDS_TO_END = 2.0
 
 
-def end_processes(attempt: AttemptRecord) -> str:
-    """End the commands that the attempt left running. Returns their number in words, or "" if there were none.
+def end_processes(mark: str) -> int:
+    """End what is left of an agent or a check. Returns how many processes that was.
 
     They are found by a variable that they inherited. A stored process id could belong to another process by now.
     """
-    mark, seen = attempt.facts.get("mark"), set()
+    seen = set()
     for number in (signal.SIGTERM, signal.SIGKILL) if mark else ():
         deadline, signalled = awake.now() + _SECONDS_TO_END, {os.getpid()}
-        while (alive := set(guard.strays(None, str(mark))) - {os.getpid()}) and awake.now() < deadline:
+        while (alive := set(guard.strays(None, mark)) - {os.getpid()}) and awake.now() < deadline:
             for pid in alive - signalled:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, number)
             signalled |= alive
             seen |= alive
             time.sleep(0.02)
-    return count(len(seen), "command") if seen else ""
+    return len(seen)
 
 
-def changes(
-    attempt: AttemptRecord, folder: Path, ours: Sequence[Path], environ: Mapping[str, str]
-) -> dict[str, object]:
-    """What the attempt changed. Its snapshot died with it, so this goes by the files' times, and misses deletions."""
-    now = worktree.snapshot(folder, ours, environ)
-    if now is None:
-        return {"changed_files": None}
-    commits = worktree.commits(folder, attempt.facts.get("head", ""), worktree.head_of(now), environ)
-    changed = [secrets.redact(name, environ) for name in worktree.written_since(folder, now, attempt.started_at)]
-    return {"changed_files": changed + [worktree.HEAD] * bool(commits), "commits": commits}
+def snapshot_before(attempt: AttemptRecord) -> Snapshot:
+    """All that the record keeps of it."""
+    return Snapshot(attempt.started_at, attempt.facts.get("head", ""))
+
+
+def discarded(attempt: AttemptRecord, first: AttemptRecord, folder: str, tree: Worktree) -> dict[str, list[str]]:
+    """The attempt's files and commits that someone has thrown away since. `first` is the job's first attempt."""
+    names = set(attempt.facts.get("changed_files") or ())
+    if attempt.kind is None:  # its changes were listed only afterwards
+        names.update(history.edited_files(attempt, folder))
+    # What the attempt itself deleted is still its work.
+    names -= {each for each in attempt.facts.get("deleted", ()) if not os.path.lexists(os.path.join(folder, each))}
+    last_seen = max([attempt.started_at + (attempt.duration_seconds or 0), *attempt.times])
+    commits = [each for each in attempt.facts.get("commits", ()) if not each.startswith("(")]
+    return {
+        "discarded_files": tree.undone(sorted(names), first.facts.get("head", ""), last_seen) if names else [],
+        "discarded_commits": [each for each in commits if not tree.is_in_history(each.partition(" ")[0])],
+    }

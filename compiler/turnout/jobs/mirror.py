@@ -86,13 +86,15 @@ class Mirror:
         self.parts.unsaved.clear()
         self.place, self._failed_at = self.place and self.place._replace(project=None), None
 
-    def failed(self, error: Unusable, consequence: str = "The job goes on") -> None:
+    def failed(self, error: Unusable) -> None:
         self._failed_at = time.monotonic()
         if not self._warned:
             self._warned = True
-            log.warn(f"{error}\n  {consequence}, but `turnout show` and `turnout resume` may not know all of it.")
+            log.warn(f"{error}\n  The job goes on, but `turnout show` and `turnout resume` may not know all of it.")
 
     def let_go(self) -> None:
         place, self.place = self.place, None
         if place:
+            if self._failed_at is not None and os.getpid() == self._pid:
+                place.ownership.leave_word(self.parts.state)
             place.ownership.release()

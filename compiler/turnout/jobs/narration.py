@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from turnout.attempt.job import Ending
 from turnout.base.text import count, quoted, shorten
+from turnout.clis.events import ToolCall
 from turnout.clis.failures import OK
 from turnout.jobs.results import Check
 from turnout.jobs.worktree import HEAD
@@ -50,6 +51,18 @@ def task_failure(route: Route, ending: Ending) -> str:
     )
     how = f"exited with {ending.exit_code}" if ending.exit_code else "did not finish"
     return f"The task failed{why}. {name_of(route)} {how}: {ending.verdict.message}"
+
+
+def tampering(names: Sequence[str]) -> str:
+    return (
+        f"While the agent worked, a file that judges its work was changed: {shorten(', '.join(names), 300)}.\n"
+        "  Put it back and resume the job. If the change is right, start a new job."
+    )
+
+
+def blockage(call: ToolCall, fix: str) -> str:
+    asked = shorten(" ".join(f"{call.name} {call.subject}".split()), 200)
+    return f"The agent gave up after a call was denied, and changed no file: {asked}\n  To allow the call, {fix}."
 
 
 def check_in_brief(check: Check) -> str:

@@ -1,13 +1,19 @@
-"""Who owns a job: whoever holds the lock on its file. The lock dies with its holder, so no pid is ever trusted."""
+"""Who owns a job or a task: whoever holds the lock on its file. A lock dies with its holder, so no pid is trusted."""
 
 import fcntl
+import hashlib
 import os
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from turnout.base import awake, forks
+from turnout.base.text import quoted
+from turnout.errors import ConfigError
 
+_LAST_WORD = ".outcome"
 _PATIENCE_SECONDS = 0.2  # `is_owned` holds the lock for a moment, and that is no reason to refuse a job
 
 
@@ -20,7 +26,59 @@ class Ownership:
             if awake.now() >= deadline:
                 raise BlockingIOError
             time.sleep(0.002)
+        self.path, self.descriptor = path, descriptor
         self.release = weakref.finalize(self, _release, path, descriptor, os.getpid())
+
+    def leave_word(self, outcome: str) -> None:
+        """For an outcome that the store did not take. A new name for the lock's file needs no room on the disk."""
+        with suppress(OSError):
+            os.rename(self.path, f"{self.path.removesuffix('.lock')}.{outcome}{_LAST_WORD}")
+
+
+def last_words(folder: str) -> dict[str, tuple[str, str]]:
+    """By job, the outcome that `leave_word` was given, and the file that tells it."""
+    with suppress(OSError):
+        names = [name.split(".") for name in os.listdir(folder) if name.endswith(_LAST_WORD)]
+        return {words[0]: (words[1], f"{folder}/{'.'.join(words)}") for words in names}
+    return {}
+
+
+class TaskLock:
+    """Keeps two runs of one task id apart, whatever the state of the job store. Raises ConfigError if it is held.
+
+    It is taken in each of `folders` that can be written, so that one bad disk does not lift it. Its files hold the mark
+    of the run's latest process, which stays behind if the run is killed.
+    """
+
+    def __init__(self, folders: Sequence[Path], project: str, task_id: str) -> None:
+        name = ".task-" + hashlib.sha256(f"{project} {task_id}".encode(errors="backslashreplace")).hexdigest()[:32]
+        self._held: list[Ownership] = []
+        self.marks_left: set[str] = set()
+        if not task_id:
+            return
+        with suppress(OSError):
+            folders[0].mkdir(0o700, parents=True, exist_ok=True)
+        for folder in folders:
+            try:
+                self._held.append(held := Ownership(str(folder), name))
+                self.marks_left.add(os.pread(held.descriptor, 64, 0).decode(errors="replace"))
+            except BlockingIOError:
+                self.close()
+                raise ConfigError(
+                    f"A job of the task {quoted(task_id)} is still running.\n"
+                    "  Wait for it to end, or give this job another task id."
+                ) from None
+            except OSError:
+                continue
+
+    def note(self, mark: str) -> None:
+        for held in self._held:
+            with suppress(OSError):
+                os.pwrite(held.descriptor, mark.encode(), 0)
+
+    def close(self) -> None:
+        for held in self._held:
+            held.release()
 
 
 def is_owned(folder: str, job_id: str) -> bool:

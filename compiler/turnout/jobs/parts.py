@@ -10,6 +10,7 @@ from turnout.jobs.clipping import CUT
 from turnout.jobs.record import RUNNING, AttemptRecord, JobRecord, Json, event_from_json, total_usage
 
 PROMPT, REQUEST, ATTEMPT, EVENT, RESULT = "prompt", "request", "attempt", "event", "result"
+OVERDUE = "overdue"  # a part whose number is the time at which an unfinished job was first seen to have expired
 BUDGET = 2_000_000  # bytes of one job's events
 _SHORTEST_COMMAND = 300
 _ATTEMPTS_SPARED = 10
@@ -45,7 +46,7 @@ class Parts:
         return body
 
     def put(self, key: Key, body: Json) -> None:
-        text = json.dumps(body, separators=(",", ":"))
+        text = as_stored(body)
         if key[0] == EVENT:
             self._size += len(text) - len(self.bodies.get(key, ""))
         elif key[0] == ATTEMPT:
@@ -131,6 +132,10 @@ class Parts:
             "usage": self.usage(),
         }
         return JobRecord(**{name: fields[name] for name in JobRecord._fields if name in fields})
+
+
+def as_stored(body: Json) -> str:
+    return json.dumps(body, separators=(",", ":"))
 
 
 def _bare(event: Json) -> Json:

@@ -7,6 +7,7 @@ EXIT_CODES = {
     "ok": 0,
     "task_failed": 1,
     "check_failed": 1,
+    "blocked": 1,
     "no_receipt": 74,
     "no_healthy_provider": 75,
     "no_attempt_left": 75,

@@ -6,27 +6,31 @@ from pathlib import Path
 
 from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
 from turnout.base import awake, locks, places
-from turnout.base.text import quoted
+from turnout.base.text import count, quoted
 from turnout.base.times import rfc3339_or_none
 from turnout.clis.failures import OK, TASK_FAILED, Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import acceptance, dirty, history, keys, narration
-from turnout.jobs.attempts import Launched
+from turnout.jobs import acceptance, dirty, history, keys, leftovers, narration
+from turnout.jobs.attempts import Launched, Workplace
 from turnout.jobs.countdown import Countdown
 from turnout.jobs.denials import fix_for
 from turnout.jobs.handoff import Handoff, handoff
 from turnout.jobs.options import STOP, STRICT, Options, adapters_of, role_for
+from turnout.jobs.protected import Protected
 from turnout.jobs.record import RUNNING, WAITING
 from turnout.jobs.results import Attempt, Check, RunResult, Usage
 from turnout.jobs.run_health import RunHealth
 from turnout.jobs.store import JobStore
+from turnout.jobs.worktree import Worktree
 from turnout.jobs.writer import JobWriter
 from turnout.routing import missing_programs
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.route import Route
 from turnout.table.model import DEFAULT_ROLE, Chain
+from turnout.table.roles import READ
 
 _REFUSED, _NO_ATTEMPT_LEFT = "no_healthy_provider", "no_attempt_left"
+_CHECK_FAILED, _BLOCKED = "check_failed", "blocked"
 
 
 class Run:
@@ -49,34 +53,40 @@ class Run:
             raise ConfigError(f"role_model_policy names no `cli` or `provider` for role {quoted(role)}.")
         self.role = role_for(monitor, role, options, job.on_progress)
         self._job = job = replace(job, role=self.role, primary=adapters[0] if job.limits.project_instructions else None)
-        self._dispatcher, self._monitor, self._store, self._countdown = dispatcher, monitor, store, countdown
+        self._dispatcher, self._monitor, self._countdown = dispatcher, monitor, countdown
         self._role_name, self._task_id, self._options = role, task_id, options
         entries = dispatcher.table.settings.get("roles", {})
         entry = DEFAULT_ROLE if role not in entries and DEFAULT_ROLE in entries else role
         self._advise = partial(fix_for, entry=entry, role=dispatcher.table.role(role), level=self.role.level)
         self._health = RunHealth(dispatcher, job, chain, countdown) if isinstance(chain, Chain) else None
         homes = places.state_home() / "turnout", places.cache_home() / "turnout"
-        self.own_folders = [dispatcher.journal.log.folder, Path(store.folder), *homes]
+        table, schema = dispatcher.table, dispatcher.table.role(role).output_schema
+        protected = Protected(job.folder, job.project, table, options.config, self.role.check, schema)
+        self._place = Workplace(
+            Worktree(job.folder, [dispatcher.journal.log.folder, Path(store.folder), *homes], job.environ),
+            None if self.role.level == READ else protected,
+            lambda job_id, since: store.has_company(job_id, str(job.folder), since),
+        )
         self._attempts: list[Attempt] = []
         self._attempts_left, self._check_retries = job.limits.max_attempts, self.role.check_retries
         self._last_route: Route | None = None
         self._changed: list[str] | None = []  # by this run's failed attempts
         self._unplaced: tuple[Route, Ending] | None = None  # the last failure whose cause Turnout did not recognise
         self._check: Check | None = None
+        self._reached_its_check = False  # and was cut short there
         self._objection: str | None = None  # why only the agent's own session may go on with an earlier run's work
 
     def execute(self, record: JobWriter, *, may_hand_over: bool = False) -> RunResult:
         """With `may_hand_over`, what earlier runs left unfinished may go to another agent, despite `on_dirty`."""
         self._record = record
         record.on_event = self._options.on_event
-        if record.taken_over and not may_hand_over:
-            self._objection = dirty.objection_on_resuming(self._options.on_dirty, record.read())
         with locks.giving_up_when(self._countdown.must_end):
-            answer = history.unchecked_answer(record.read()) if record.taken_over else None
-            result = None if answer is None else self._after_success(answer)
+            result = self._take_over(may_hand_over) if record.taken_over else None
             while result is None:
                 route = self._next_route()
                 result = route if isinstance(route, RunResult) else self._after(route, self._attempt(route))
+            if self._has_failed_by_itself(result):
+                record.note({"failed_runs": record.read().attempts[-1].facts.get("failed_runs", 0) + 1})
             whole = record.read()
             changed, check = history.all_changed_files(whole), asdict(self._check) if self._check else None
             record.finish(result.outcome, answer=result.answer, error=result.error, changed_files=changed, check=check)
@@ -89,6 +99,35 @@ class Run:
             result = replace(result, error="\n".join(filter(None, [result.error, advice])))
         all_changed = None if changed is None else tuple(changed)
         return replace(result, job_id=record.id, usage=Usage(**whole.usage), all_changed_files=all_changed)
+
+    def _take_over(self, may_hand_over: bool) -> RunResult | None:
+        """Catch up with what has happened since the last run. Returns the job's result, if that needs no agent."""
+        record = self._record
+        if not (attempts := record.read().attempts):
+            return None
+        if ended := leftovers.end_processes(attempts[-1].facts.get("mark") or ""):
+            self._job.on_progress(f"ended {count(ended, 'command')} that its last run had left running")
+        if "changed_files" not in attempts[-1].facts:
+            self._place.note_changes(record, leftovers.snapshot_before(attempts[-1]))
+        self._note_what_was_discarded()
+        if not may_hand_over:
+            self._objection = dirty.objection_on_resuming(self._options.on_dirty, record.read())
+        answer = history.unchecked_answer(record.read())
+        return self._tampering("") if answer is None else self._after_success(answer)
+
+    def _note_what_was_discarded(self) -> None:
+        job = self._record.read()
+        for attempt in job.attempts:
+            gone = leftovers.discarded(attempt, job.attempts[0], job.folder, self._place.tree)
+            if any(names != attempt.facts.get(kind, []) for kind, names in gone.items()):
+                self._record.note(gone, attempt.number)
+
+    def _has_failed_by_itself(self, result: RunResult) -> bool:
+        """Whether the work was at fault, or its check. A changed policy or script waits for a person instead."""
+        is_stuck_in_its_check = result.outcome == DEADLINE and self._reached_its_check
+        return (result.outcome in (TASK_FAILED, _CHECK_FAILED, _BLOCKED) or is_stuck_in_its_check) and not (
+            self._place.protected and self._place.protected.still_changed(self._record.read())
+        )
 
     def _announce_failure(self, result: RunResult, attempts: int) -> None:
         last = self._attempts[-1] if self._attempts else None
@@ -140,6 +179,7 @@ class Run:
         self._record.set_state(WAITING)
         is_back = self._health.wait_for_a_return(self._options.wait)
         self._record.set_state(RUNNING)
+        self._note_what_was_discarded()
         return is_back
 
     def _handoff(self, route: Route) -> Handoff:
@@ -151,10 +191,9 @@ class Run:
         adapter = self._monitor.adapters[str(route.adapter)]
         try:
             handed = self._handoff(route)
-            is_shared = partial(self._store.has_company, record.id, str(job.folder))
             environ = keys.environ_for(job, self._dispatcher.table, self._role_name, adapter, route.model)
             job = replace(job, environ=environ)
-            launched = Launched(job, self._advise, record, route, adapter, handed, self.own_folders, is_shared)
+            launched = Launched(job, self._advise, record, route, adapter, handed, self._place)
             hooks = Hooks(has_fallback=partial(self._has_fallback, route, launched))
             hooks = hooks._replace(on_tick=health.reporter(route)) if health else hooks
             if handed.session:
@@ -199,9 +238,11 @@ class Run:
             return None
         if verdict.kind == OK:
             self._unplaced = self._objection = None
-            if self.role.check:
-                self._record.keep_answer(ending.answer)
             return self._after_success(ending.answer)
+        if verdict.overflowed and self._attempts_left and history.is_worth_a_fresh_session(self._record.read()):
+            self._job.on_progress(f"{narration.name_of(route)} has filled its context, so a new session goes on")
+            objection = dirty.objection(self._options.on_dirty, self._changed, self._record.read())
+            return self._result(dirty.DIRTY, objection) if objection else None
         if not verdict.certain and self._job.limits.on_unrecognised == "next":
             self._unplaced = route, ending
         elif not verdict.fails_over:
@@ -209,22 +250,41 @@ class Run:
         return self._reason_to_give_up()
 
     def _after_success(self, answer: str) -> RunResult | None:
-        examined = acceptance.examine(self._job, answer, self._countdown.deadline)
-        self._check = check = examined.check and replace(
-            examined.check, output=self._record.redact(examined.check.output)
-        )
+        record, tampering = self._record, self._tampering(answer)
+        if tampering or self.role.check or self.role.output_schema is not None:
+            record.keep_answer(answer)
+        if tampering:
+            return tampering
+        examined = acceptance.examine(self._job, record, answer, self._countdown.deadline)
+        self._check = check = examined.check
         if check:
-            self._record.note({"check": asdict(check)})
-        if check is None or check.passed:
-            return replace(self._result(OK, None, examined.answer), output=examined.output)
-        if check.command and check.exit_code is None:
-            outcome = INTERRUPTED if self._job.stop.signal else DEADLINE
+            record.note({"check": asdict(check)})
+        if examined.was_cut_short:
+            self._reached_its_check, outcome = True, INTERRUPTED if self._job.stop.signal else DEADLINE
             return self._result(outcome, "The agent has finished, but the check was ended before it did.", answer)
+        if check is None or check.passed:
+            blockage = None if check and check.command else self._blockage(examined.answer)
+            return replace(blockage or self._result(OK, None, examined.answer), output=examined.output)
         if not (self._check_retries and self._attempts_left and examined.can_be_mended):
-            return self._result("check_failed", narration.check_failure(check), answer)
+            return self._blockage(answer) or self._result(_CHECK_FAILED, narration.check_failure(check), answer)
         self._check_retries -= 1
         self._job.on_progress(f"{narration.check_in_brief(check)}; the agent is shown that, and goes on")
         return None
+
+    def _tampering(self, answer: str) -> RunResult | None:
+        """A changed script is not run, and no agent starts under a changed policy: both have the user's own rights."""
+        if not (names := self._place.protected and self._place.protected.still_changed(self._record.read())):
+            return None
+        self._check = Check(None, False, None, narration.tampering(names))
+        return self._result(_CHECK_FAILED, self._check.output, answer)
+
+    def _blockage(self, answer: str) -> RunResult | None:
+        job = self._record.read()
+        if self.role.level == READ or not (call := history.closed_door(job)):
+            return None
+        self._record.note({"blocked": True, "answer": None})
+        fix = self._advise(call, self._monitor.adapters[job.attempts[-1].adapter])
+        return self._result(_BLOCKED, narration.blockage(call, fix), answer)
 
     def _reason_to_give_up(self) -> RunResult | None:
         health = self._health

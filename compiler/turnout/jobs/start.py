@@ -1,21 +1,26 @@
 """Starting a job, or taking over one that is unfinished."""
 
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from turnout.attempt.job import Job
-from turnout.base import awake
+from turnout.base import awake, places
+from turnout.base.text import count
 from turnout.clis.failures import TASK_FAILED
 from turnout.errors import ConfigError
 from turnout.jobs import leftovers
 from turnout.jobs.countdown import Countdown
+from turnout.jobs.database import Unusable
 from turnout.jobs.dirty import DIRTY
 from turnout.jobs.options import Options, as_utf8, inherited, stored
+from turnout.jobs.owner import TaskLock
 from turnout.jobs.record import ACTIVE, FINISHED, JobRecord
 from turnout.jobs.results import RunResult
 from turnout.jobs.run import Run
-from turnout.jobs.store import JobStore
-from turnout.jobs.writer import JobWriter
+from turnout.jobs.store import JobStore, finished, project_key
 from turnout.routing.dispatcher import Dispatcher
 from turnout.table.model import Table
 
@@ -43,37 +48,58 @@ class Starter:
         if not self._job.folder.is_dir():
             raise ConfigError(f"The agent's folder {self._job.folder} does not exist.")
         run = self._run(self._job, role, task_id, self._options)
-        past = self._store.newest(task_id, role) if resume else None
-        if past and (reason := _why_it_is_over(past)):
-            self._job.on_progress(f"starting afresh, as job {past.id} {reason}")
-            resume = False
-        elif past and past.state != FINISHED:
-            self._run_again(past)  # only to raise now if it cannot go on, before its record is touched
-        with self._store.create(
-            folder=self._job.folder,
-            role=role,
-            task_id=task_id,
-            prompt=prompt,
-            options=stored(self._options, run.role) | {"level": run.role.level},
-            keep_days=self._keep_days,
-            resume=resume,
-            environ=self._job.environ,
-        ) as writer:
-            if not writer.taken_over:
+        with self._alone(task_id) as task:
+            if resume and (past := self._to_go_on_with(role, task_id, prompt)):
+                again = self._run_again(past)
+                try:
+                    return self._go_on(again, past, task)
+                except Unusable as error:  # a job never fails because of its record
+                    self._job.on_progress(f"starting a new job, as job {past.id} cannot be taken over: {error.reason}")
+            with self._store.create(
+                folder=self._job.folder,
+                role=role,
+                task_id=task_id,
+                prompt=prompt,
+                options=stored(self._options, run.role) | {"level": run.role.level},
+                keep_days=self._keep_days,
+                environ=self._job.environ,
+            ) as writer:
+                writer.on_process = task.note
                 return run.execute(writer)
-            record = writer.read()
-            if (record.prompt, record.folder) != (prompt, str(self._job.folder)):
-                self._job.on_progress(f"job {record.id} keeps the prompt and the folder that it began with")
-            return self._go_on(self._run_again(record), writer)
 
     @awake.skipping_suspensions()
     def resume(self, name: str) -> RunResult:
         record = self._store.read(name)
+        if record.state == FINISHED:
+            raise finished(record.id)
         # This raises if the job cannot go on. It comes first, so that such a job's record is left untouched.
-        run = None if record.state == FINISHED else self._run_again(record)
-        with self._store.take_over(record.id, keep_days=self._keep_days, environ=self._job.environ) as writer:
+        run = self._run_again(record)
+        with self._alone(record.task_id, project_key(Path(record.project))) as task:
             # Whoever names a job that `on_dirty` has stopped was told why, and wants it to go on.
-            return self._go_on(run or self._run_again(record), writer, may_hand_over=record.state == DIRTY)
+            return self._go_on(run, record, task, may_hand_over=record.state == DIRTY)
+
+    @contextmanager
+    def _alone(self, task_id: str, project: str | None = None) -> Iterator[TaskLock]:
+        """Keeps other runs of the task out, and ends what a killed one has left."""
+        folders = [places.state_home() / "turnout", self._dispatcher.journal.log.folder]
+        with closing(TaskLock(folders, project or self._store.key, task_id)) as task:
+            if ended := sum(map(leftovers.end_processes, task.marks_left)):
+                self._job.on_progress(f"ended {count(ended, 'command')} that the task's last run had left running")
+            yield task
+
+    def _to_go_on_with(self, role: str, task_id: str, prompt: str) -> JobRecord | None:
+        """The unfinished job of this very task. If there is only one of another, that is said."""
+        folder, same_prompt = os.path.realpath(self._job.folder), self._store.of_task(task_id, role, prompt)
+        past = next((each for each in same_prompt if os.path.realpath(each.folder) == folder), None)
+        if past:
+            reason = _why_it_is_over(past)
+        elif past := next(self._store.of_task(task_id, role), None):
+            reason = f"had another {'folder' if past.prompt == prompt else 'prompt'}"
+        if past is None or past.state == FINISHED:
+            return None
+        if reason:
+            self._job.on_progress(f"starting a new job, as job {past.id} {reason}")
+        return None if reason else past
 
     def _run_again(self, record: JobRecord) -> Run:
         if not Path(record.folder).is_dir():
@@ -85,22 +111,15 @@ class Starter:
         dispatcher = self._dispatcher.in_folder(job.folder)
         return Run(dispatcher, self._store, job, role, task_id, options, self._countdown)
 
-    def _go_on(self, run: Run, writer: JobWriter, *, may_hand_over: bool = False) -> RunResult:
-        record = writer.read()
-        writer.keep_options(stored(self._options, run.role))
-        self._job.on_progress(f"resuming job {record.id} in {record.folder}")
-        if (level := record.options.get("level", run.role.level)) != run.role.level:
-            now = run.role.level or "none set"
-            self._job.on_progress(f"its permissions have changed since it began, from {level or 'none set'} to {now}")
-        if record.attempts and (last := record.attempts[-1]).kind is None:
-            if ended := leftovers.end_processes(last):
-                self._job.on_progress(f"ended {ended} that its last attempt had left running")
-            if "changed_files" not in last.facts:
-                facts = leftovers.changes(last, Path(record.folder), run.own_folders, self._job.environ)
-                writer.note(
-                    facts | {"shared_folder": self._store.has_company(record.id, record.folder, last.started_at)}
-                )
-        return run.execute(writer, may_hand_over=may_hand_over)
+    def _go_on(self, run: Run, record: JobRecord, task: TaskLock, *, may_hand_over: bool = False) -> RunResult:
+        with self._store.take_over(record.id, keep_days=self._keep_days, environ=self._job.environ) as writer:
+            writer.on_process = task.note
+            writer.keep_options(stored(self._options, run.role))
+            self._job.on_progress(f"resuming job {record.id} in {record.folder}")
+            if (level := record.options.get("level", run.role.level)) != run.role.level:
+                was, now = level or "none set", run.role.level or "none set"
+                self._job.on_progress(f"its permissions have changed since it began, from {was} to {now}")
+            return run.execute(writer, may_hand_over=may_hand_over)
 
 
 def _why_it_is_over(record: JobRecord) -> str | None:
@@ -110,7 +129,7 @@ def _why_it_is_over(record: JobRecord) -> str | None:
     """
     if record.state in (FINISHED, *ACTIVE):
         return None
-    if not Path(record.folder).is_dir():
-        return "has lost its folder"
-    is_the_tasks_fault = record.state == TASK_FAILED and record.attempts and record.attempts[-1].certain
-    return "failed through its task" if is_the_tasks_fault else None
+    if record.state == TASK_FAILED and record.attempts and record.attempts[-1].certain:
+        return "failed through its task"
+    failed_runs = sum(each.facts.get("failed_runs", 0) for each in record.attempts)
+    return "has already had a second try, and failed again" if failed_runs > 1 else None

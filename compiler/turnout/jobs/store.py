@@ -13,18 +13,26 @@ from typing import Any, Self
 from turnout.base import places
 from turnout.base.checkouts import linked_worktree
 from turnout.base.text import quoted
+from turnout.base.times import DAY
 from turnout.errors import ConfigError
 from turnout.jobs import database
 from turnout.jobs.database import Unusable, storable
 from turnout.jobs.mirror import Mirror, Place
-from turnout.jobs.owner import Ownership, is_owned
-from turnout.jobs.parts import PROMPT, REQUEST, Parts
+from turnout.jobs.owner import Ownership, is_owned, last_words
+from turnout.jobs.parts import OVERDUE, PROMPT, REQUEST, Parts, as_stored
 from turnout.jobs.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, JobRecord
 from turnout.jobs.writer import JobWriter
 
 SHORTEST_PREFIX = 4
 _SECONDS_OF_REMOVING = 0.05
 _SECONDS_OF_REMOVING_BEFORE_READING = 5
+
+# The clock may be wrong today. So a job that could still be resumed goes only a day after it was first seen to have
+# expired, unless it was to be kept for less than a day.
+_EXPIRED = "SELECT id FROM jobs WHERE expires_at < :now"
+_SEEN = f"SELECT 1 FROM parts WHERE job = jobs.id AND kind = '{OVERDUE}' AND number <= :now"
+_WAS_SEEN = f"EXISTS ({_SEEN})"
+_MAY_GO = f"(state = '{FINISHED}' OR expires_at - updated_at < {DAY - 1} OR EXISTS ({_SEEN} - {DAY}))"
 
 
 def jobs_folder() -> Path:
@@ -52,7 +60,7 @@ class JobStore:
     def for_reading(cls, project: Path) -> Self:
         """The store with its expired records removed first, so that nobody is shown one."""
         store = cls(project)
-        store.remove_expired(seconds=_SECONDS_OF_REMOVING_BEFORE_READING)
+        store.tidy(seconds=_SECONDS_OF_REMOVING_BEFORE_READING)
         return store
 
     def create(
@@ -64,58 +72,61 @@ class JobStore:
         prompt: str,
         options: Mapping[str, Any],
         keep_days: float,
-        resume: bool = False,
         environ: Mapping[str, str] = os.environ,
     ) -> JobWriter:
-        """Start a record. With `resume`, take over the newest job of this task id and role, if it is unfinished.
-
-        The writer's `taken_over` says which happened. Raises ConfigError only if the job to resume is running.
-        """
+        """Start a record. If the store cannot take it, it is kept in memory."""
         parts = Parts()
         request = {"project": str(self._project), "folder": str(folder), "role": role, "task_id": task_id}
         parts.put((REQUEST, 0), request | {"options": dict(options), "started_at": time.time()})
         parts.put((PROMPT, 0), {"prompt": prompt})
-        mirror = new = Mirror(os.urandom(6).hex(), parts, keep_days)
-        writer, last = JobWriter(new, environ), None
+        mirror = Mirror(os.urandom(6).hex(), parts, keep_days)
+        writer = JobWriter(mirror, environ)
         try:
             if keep_days:
-                new.place = self._new_place(new.job_id)
-            if keep_days or (resume and database.exists(self.folder)):
+                mirror.place = self._new_place(mirror.job_id)
                 with database.transaction(self.folder, write=True, durable=True) as connection:
-                    last = self._newest_of_task(connection, task_id, role) if resume else None
-                    if last and last[1] != FINISHED:
-                        mirror, writer = self._take(connection, last[0], keep_days, environ)
-                        new.let_go()
                     mirror.write(connection)
         except Unusable as error:
-            mirror.failed(error, "The job starts afresh" if resume and mirror is new else "The job goes on")
+            mirror.failed(error)
         except BaseException:
             mirror.let_go()
             raise
         else:
             mirror.saved()
-            self.remove_expired(wipe=writer.taken_over and not keep_days)
+            self.tidy()
         return writer
 
     def take_over(self, name: str, *, keep_days: float, environ: Mapping[str, str] = os.environ) -> JobWriter:
-        """Own an unfinished job. With `keep_days` 0 its record moves from the disk to memory."""
-        self._must_exist(name)
-        mirror = None
+        """Own an unfinished job, even if the store cannot be written now. With `keep_days` 0 it moves to memory."""
+        job_id = self._id_of(name)
         try:
-            with database.transaction(self.folder, write=True) as connection:
-                job_id, state = self._find(connection, name)
+            ownership = Ownership(self.folder, job_id)
+        except BlockingIOError:
+            message = f"Job {job_id} is still running.\n  Wait for it to end, or see `turnout show {job_id}`."
+            raise ConfigError(message) from None
+        except OSError as error:
+            raise Unusable(self.folder, error.strerror or str(error)) from error
+        try:
+            with database.transaction(self.folder, write=not keep_days) as connection, self._decoding(job_id):
+                state, file = last_words(self.folder).get(job_id, (self._find(connection, job_id)[1], None))
                 if state == FINISHED:
-                    message = f"Job {job_id} is finished, so there is nothing to resume."
-                    raise ConfigError(f"{message}\n  See `turnout show {job_id}`.")
-                mirror, writer = self._take(connection, job_id, keep_days, environ)
-                mirror.write(connection)
-        except Unusable as error:
-            if not mirror:
-                raise
-            mirror.failed(error)
+                    raise finished(job_id)
+                mirror = Mirror(job_id, _parts(connection, job_id), keep_days)
+                writer = JobWriter(mirror, environ, taken_over=True)
+                writer.read()  # damage must show now, and not in the middle of the job
+                if not keep_days:
+                    _remove(connection, job_id)
+            if file:
+                Path(file).unlink(missing_ok=True)
+        except BaseException:
+            ownership.release()
+            raise
+        if keep_days:
+            mirror.place = Place(self.folder, ownership, None)
+            mirror.save()
         else:
-            mirror.saved()
-            self.remove_expired(wipe=not keep_days)
+            ownership.release()
+        self.tidy(wipe=not keep_days)
         return writer
 
     def read(self, name: str) -> JobRecord:
@@ -131,17 +142,26 @@ class JobStore:
             (updated_at,) = connection.execute("SELECT updated_at FROM jobs WHERE id = ?", (job_id,)).fetchone()
             parts = _parts(connection, job_id)
             parts.state = INTERRUPTED if was_active and state in ACTIVE and not has_owner else state
+            if not has_owner and (last_word := last_words(self.folder).get(job_id)):
+                parts.state = last_word[0]
             return parts.record(job_id, updated_at)
 
-    def newest(self, task_id: str, role: str) -> JobRecord | None:
-        """The newest job of this task id and role. None if there is none, or if the store cannot be read."""
-        if not database.exists(self.folder):
-            return None
-        with suppress(Unusable, ConfigError):
-            with database.transaction(self.folder) as connection:
-                found = self._newest_of_task(connection, task_id, role)
-            return self.read(found[0]) if found else None
-        return None
+    def of_task(self, task_id: str, role: str, prompt: str | None = None) -> Iterator[JobRecord]:
+        """The jobs of this task id and role, and of this prompt if one is given, newest first.
+
+        Those that cannot be read are left out.
+        """
+        query = (
+            "SELECT id FROM jobs JOIN parts ON job = id AND kind = ? WHERE project = ? AND task_id = ? AND +role = ?"
+            " AND body = coalesce(?, body) ORDER BY jobs.number DESC"
+        )
+        body, rows = None if prompt is None else as_stored({"prompt": prompt}), []
+        if database.exists(self.folder):
+            with suppress(Unusable), database.transaction(self.folder) as connection:
+                rows = connection.execute(query, (PROMPT, self.key, storable(task_id), storable(role), body)).fetchall()
+        for (job_id,) in rows:
+            with suppress(ConfigError):
+                yield self.read(job_id)
 
     def has_company(self, job_id: str, folder: str, since: float) -> bool:
         """Whether another of this project's jobs has been at work in, above or below this folder since then."""
@@ -160,11 +180,18 @@ class JobStore:
                     return True
         return False
 
-    def remove_expired(self, *, wipe: bool = False, seconds: float = _SECONDS_OF_REMOVING) -> None:
-        """Remove every project's expired records. This never fails, and stops after `seconds`, done or not."""
+    def tidy(self, *, wipe: bool = False, seconds: float = _SECONDS_OF_REMOVING) -> None:
+        """Take in late outcomes, and remove every project's expired records. It never fails, and stops in `seconds`."""
         if not database.exists(self.folder):
             return
         deadline = time.monotonic() + seconds
+        with suppress(Unusable, OSError):
+            for job_id, (outcome, file) in last_words(self.folder).items():
+                with database.transaction(self.folder, write=True, durable=True, patience=0.1) as connection:
+                    connection.execute(
+                        f"UPDATE jobs SET state = ? WHERE id = ? AND state != '{FINISHED}'", (outcome, job_id)
+                    )
+                os.unlink(file)
         with suppress(Unusable):
             while time.monotonic() < deadline and self._remove_some():
                 wipe = True
@@ -172,13 +199,19 @@ class JobStore:
                 database.wipe_log(self.folder)
 
     def _remove_some(self) -> bool:
-        query = "SELECT id FROM jobs WHERE expires_at < ? ORDER BY expires_at"
+        now = {"now": time.time()}
         with database.transaction(self.folder, patience=0) as connection:
-            if not connection.execute(f"{query} LIMIT 1", (time.time(),)).fetchall():
+            if not connection.execute(f"{_EXPIRED} AND ({_MAY_GO} OR NOT {_WAS_SEEN}) LIMIT 1", now).fetchall():
                 return False
         removed, deadline = False, time.monotonic() + _SECONDS_OF_REMOVING
         with database.transaction(self.folder, write=True, patience=0.1) as connection:
-            for (job_id,) in connection.execute(f"{query} LIMIT 1000", (time.time(),)).fetchall():
+            connection.execute(
+                f"INSERT INTO parts SELECT id, '{OVERDUE}', CAST(:now AS INTEGER), x'', '{{}}'"
+                f" FROM ({_EXPIRED} AND NOT {_MAY_GO} AND NOT {_WAS_SEEN})",
+                now,
+            )
+            query = f"{_EXPIRED} AND {_MAY_GO} ORDER BY expires_at LIMIT 1000"
+            for (job_id,) in connection.execute(query, now).fetchall():
                 with suppress(BlockingIOError):  # a job that is still running stays
                     Ownership(self.folder, job_id, patience=0).release()
                     _remove(connection, job_id)
@@ -195,29 +228,6 @@ class JobStore:
             fix = "Mend that, name another folder with TURNOUT_JOBS_DIR, or set turnout.jobs.keep_days to 0."
             raise Unusable(self.folder, error.strerror or str(error), fix) from error
 
-    def _take(
-        self, connection: sqlite3.Connection, job_id: str, keep_days: float, environ: Mapping[str, str]
-    ) -> tuple[Mirror, JobWriter]:
-        try:
-            ownership = Ownership(self.folder, job_id)
-        except BlockingIOError:
-            message = f"Job {job_id} is still running.\n  Wait for it to end, or see `turnout show {job_id}`."
-            raise ConfigError(message) from None
-        try:
-            with self._decoding(job_id):
-                mirror = Mirror(job_id, _parts(connection, job_id), keep_days)
-                writer = JobWriter(mirror, environ, taken_over=True)
-                writer.read()  # damage must show now, and not in the middle of the job
-        except BaseException:
-            ownership.release()
-            raise
-        if keep_days:
-            mirror.place = Place(self.folder, ownership, None)
-        else:
-            _remove(connection, job_id)
-            ownership.release()
-        return mirror, writer
-
     @contextmanager
     def _decoding(self, job_id: str) -> Iterator[None]:
         try:
@@ -228,6 +238,11 @@ class JobStore:
     def _must_exist(self, name: str) -> None:
         if not database.exists(self.folder):
             raise _unknown(name)
+
+    def _id_of(self, name: str) -> str:
+        self._must_exist(name)
+        with database.transaction(self.folder) as connection:
+            return self._find(connection, name)[0]
 
     def _find(self, connection: sqlite3.Connection, name: str) -> tuple[str, str]:
         """A job's id and stored state."""
@@ -248,12 +263,13 @@ class JobStore:
             raise ConfigError(f"No job has the task id {quoted(name)}. Did you mean job {rows[0][0]}?")
         return rows[0]
 
-    def _newest_of_task(
-        self, connection: sqlite3.Connection, task_id: str, role: str | None = None
-    ) -> tuple[str, str] | None:
-        query = "SELECT id, state FROM jobs WHERE project = ? AND task_id = ? AND +role = coalesce(?, role)"
-        given = self.key, storable(task_id), role and storable(role)
-        return connection.execute(f"{query} ORDER BY number DESC LIMIT 1", given).fetchone() if task_id else None
+    def _newest_of_task(self, connection: sqlite3.Connection, task_id: str) -> tuple[str, str] | None:
+        query = "SELECT id, state FROM jobs WHERE project = ? AND task_id = ? ORDER BY number DESC LIMIT 1"
+        return connection.execute(query, (self.key, storable(task_id))).fetchone() if task_id else None
+
+
+def finished(job_id: str) -> ConfigError:
+    return ConfigError(f"Job {job_id} is finished, so there is nothing to resume.\n  See `turnout show {job_id}`.")
 
 
 def _parts(connection: sqlite3.Connection, job_id: str) -> Parts:

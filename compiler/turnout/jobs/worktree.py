@@ -1,133 +1,218 @@
 """Which files an attempt changed. This only ever reads."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from turnout.base import places, process
+from turnout.base import awake, places, process
 
 HEAD = ".git/HEAD"  # stands for a commit, or a change of branch
 MOST_FILES = 200_000
 _MOST_COMMITS = 50
-_GIT_SECONDS = 30
+_SECONDS_TO_LOOK = 60
+_TICK_SECONDS = 0.02  # a file's time may lag the clock by this much
 # Git sets these for its hooks. They describe the outer repository, and would mislead it in a nested one.
 _OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+_STATUS = ("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
+# In `git ls-files -v --stage`: a submodule, or a file that git was told to assume unchanged.
+_UNSEEN_BY_STATUS = rb"\0(?:. 160000|[a-z] \d+) [^\t]*\t([^\0]*)"
 
-Snapshot = dict[str, object]
 Environ = Mapping[str, str]
+_Stamp = tuple[int, int, int] | None  # size, time and mode. None for a file that is missing
 
 
-def snapshot(folder: Path, ours: Sequence[Path], environ: Environ = os.environ) -> Snapshot | None:
-    """Each file's size, time and mode, or None when there are too many files.
+class Snapshot(NamedTuple):
+    """The tree at one moment. Without `files`, a later look goes by the files' times alone."""
 
-    `ours` are folders that Turnout itself writes to, which are left out. `environ` is the job's.
+    taken_at: float
+    head: str = ""  # the commit and the branch, as two words. Empty where there is no commit
+    files: Mapping[str, _Stamp] | None = None  # those that git does not vouch for
+
+
+class Changes(NamedTuple):
+    files: list[str] | None  # None if the tree is too large to search
+    commits: list[str]
+
+
+class Worktree:
+    """The files around a job's folder. `ours` are folders that Turnout itself writes to, which are left out.
+
+    In a repository it asks git what differs from HEAD, so that its size matters little and build output does not count.
     """
-    home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
-    # Cron starts its jobs in the home folder. The CLIs keep their sessions in dot files there, which are not work.
-    excluded = (*(os.path.realpath(each) + "/" for each in ours), f"{home}/.")
-    root = os.path.realpath(folder)
-    skipped = tuple(prefix for prefix in excluded if not f"{root}/".startswith(prefix))
-    paths = list(islice(_files(root, skipped, environ), MOST_FILES + 1))
-    if len(paths) > MOST_FILES:
-        return None
-    own_output = _own_output()
-    # A new commit or a switch of branch counts as a change, even if every file is as it was.
-    found: Snapshot = {f"{root}/{HEAD}": _git(root, environ, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")}
-    for path in paths:
-        with suppress(OSError):
-            status = os.lstat(path)
-            if (status.st_dev, status.st_ino) not in own_output:
-                found[path] = status.st_size, status.st_mtime_ns, status.st_mode
-    return found
+
+    def __init__(self, folder: Path, ours: Sequence[Path], environ: Environ) -> None:
+        self._root, self._environ = os.path.realpath(folder), environ
+        home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
+        # Cron starts its jobs in the home folder. The CLIs keep their sessions in dot files there, which are not work.
+        excluded = (*(os.path.realpath(each) + "/" for each in ours), f"{home}/.")
+        self._skipped = tuple(prefix for prefix in excluded if not f"{self._root}/".startswith(prefix))
+
+    def snapshot(self) -> Snapshot:
+        taken_at, top = time.time(), self._top()
+        paths = list(islice(self._candidates(top), MOST_FILES + 1))
+        return Snapshot(taken_at, self._head(), {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
+
+    def changes(self, before: Snapshot) -> Changes:
+        top, head = self._top(), self._head()
+        committed = self._committed(top, before.head, head)
+        found, own_output = set(), _own_output()
+        deadline, folders = awake.now() + _SECONDS_TO_LOOK, set()
+        for path in _each_once(self._candidates(top), before.files or (), committed):
+            if awake.now() > deadline:
+                return Changes(None, self.commits(before.head, head))
+            if _has_changed(path, before) and _identity(path) not in own_output:
+                found.add(path)
+            if before.files is None and not top:
+                folders.add(os.path.dirname(path))
+        # With no list from before, all that shows of a deletion is its folder's time.
+        emptied = folders - {os.path.dirname(each) for each in found}
+        names = [self._name(each) for each in found]
+        names += [f"{self._name(each)}/" for each in emptied if _was_touched(each, before.taken_at)]
+        if head != before.head:  # even if every file is as it was
+            names.append(HEAD)
+        return Changes(sorted(names), self.commits(before.head, head))
+
+    def undone(self, names: Iterable[str], head: str, since: float) -> list[str]:
+        """Those of these files that were removed or put back after `since`. `head` is from before they were changed."""
+        top = self._top()
+        differing = {*self._candidates(top), *self._committed(top, head, self._head())} if top else set()
+
+        def is_undone(path: str) -> bool:
+            return (path not in differing if top else not os.path.lexists(path)) and _was_touched(path, since)
+
+        return [name for name in names if name != HEAD and is_undone(os.path.normpath(f"{self._root}/{name}"))]
+
+    def commits(self, old_head: str, new_head: str | None = None) -> list[str]:
+        """What has become of HEAD, in words, oldest first."""
+        new_head = self._head() if new_head is None else new_head
+        (old, _, old_branch), (new, _, new_branch) = old_head.partition(" "), new_head.partition(" ")
+        found = []
+        if old and new and old_branch != new_branch:
+            branch = new_branch.removeprefix("refs/heads/") if new_branch != "HEAD" else new[:7]
+            found.append(f"(switched to {branch})")
+        if new and new != old:
+            flags = "--no-show-signature", "--reverse", f"-{_MOST_COMMITS}", "--format=%h %s"
+            log = self._git("log", *flags, f"{old}..{new}" if old else new)
+            found += (log or b"").decode(errors="replace").splitlines() or [f"(moved back to {new[:7]})"]
+        return found
+
+    def is_in_history(self, commit: str) -> bool:
+        return self._git("merge-base", "--is-ancestor", commit, "HEAD") is not None
+
+    def _name(self, path: str) -> str:
+        return os.path.relpath(path, self._root)
+
+    def _head(self) -> str:
+        return " ".join(os.fsdecode(self._git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") or b"").split())
+
+    def _top(self) -> str | None:
+        """The top of the repository, unless there is none or it ignores this whole folder."""
+        if self._git("check-ignore", "--quiet", self._root, expect=1) is None:
+            return None
+        return os.fsdecode(self._git("rev-parse", "--show-toplevel") or b"").removesuffix("\n") or None
+
+    def _candidates(self, top: str | None) -> Iterator[str]:
+        status = self._git(*_STATUS) if top else None
+        if not top or status is None:
+            return self._walk(self._root)
+        index = self._git("ls-files", "-z", "-v", "--stage", "--full-name", ":/") or b""
+        names = [entry[3:] for entry in status.split(b"\0")[:-1]] + re.findall(_UNSEEN_BY_STATUS, b"\0" + index)
+        return self._listed(top, names)
+
+    def _committed(self, top: str | None, old_head: str, new_head: str) -> set[str]:
+        """The files that differ between two commits."""
+        old, new = old_head.partition(" ")[0], new_head.partition(" ")[0]
+        if not (top and new) or old == new:
+            return set()
+        command = ("diff-tree", "--ignore-submodules", old, new) if old else ("ls-tree", "--full-tree", new)
+        listing = self._git(command[0], "-r", "-z", "--name-only", *command[1:]) or b""
+        return set(self._listed(top, listing.split(b"\0")[:-1]))
+
+    def _listed(self, root: str, names: Iterable[bytes]) -> Iterator[str]:
+        for name in map(os.fsdecode, names):
+            path = os.path.normpath(os.path.join(root, name))
+            if f"{path}/".startswith(self._skipped) or f"/{places.WORK_FOLDER}/" in f"/{name}":
+                continue
+            # Git lists a nested repository or a submodule as one folder.
+            if os.path.isdir(path) and not os.path.islink(path):
+                yield from self._walk(path, ask_git=path != root)
+            else:
+                yield path
+
+    def _walk(self, root: str, *, ask_git: bool = True) -> Iterator[str]:
+        """Every file, except that a repository on the way is asked for its own."""
+        for parent, folders, names in os.walk(root):
+            if ask_git and ".git" in (*folders, *names) and (listing := self._list_nested(parent)) is not None:
+                folders.clear()
+                yield from self._listed(parent, listing.split(b"\0")[:-1])
+                continue
+            folders[:] = [
+                name
+                for name in folders
+                if name not in (".git", places.WORK_FOLDER) and not f"{parent}/{name}/".startswith(self._skipped)
+            ]
+            yield from (path for name in names if not (path := os.path.join(parent, name)).startswith(self._skipped))
+
+    def _list_nested(self, root: str) -> bytes | None:
+        """Not `git status`, which would run the filters of a repository that the agent may have made."""
+        inner = {name: value for name, value in self._environ.items() if name not in _OUTER_REPOSITORY}
+        inner["GIT_CEILING_DIRECTORIES"] = os.path.dirname(root)
+        return _git(root, inner, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+
+    def _git(self, *arguments: str, expect: int = 0) -> bytes | None:
+        return _git(self._root, self._environ, *arguments, expect=expect)
 
 
-def changed(folder: Path, before: Snapshot, after: Snapshot) -> list[str]:
-    paths = {path for path, _ in before.items() ^ after.items()}
-    return sorted(os.path.relpath(path, os.path.realpath(folder)) for path in paths)
+def _each_once(candidates: Iterable[str], *known: Iterable[str]) -> Iterator[str]:
+    rest = {path for paths in known for path in paths}
+    for path in candidates:
+        rest.discard(path)
+        yield path
+    yield from rest
 
 
-def written_since(folder: Path, now: Snapshot, moment: float) -> list[str]:
-    paths = [path for path, status in now.items() if isinstance(status, tuple) and status[1] >= moment * 1e9]
-    return sorted(os.path.relpath(path, os.path.realpath(folder)) for path in paths)
+def _has_changed(path: str, before: Snapshot) -> bool:
+    if before.files is None:
+        return _was_touched(path, before.taken_at)
+    return path not in before.files or before.files[path] != _stamp(path)
 
 
-def head_of(snapshot: Snapshot | None) -> str:
-    """The commit and the branch, as two words. Empty where there is no commit."""
-    head = next(iter(snapshot.values())) if snapshot else None
-    return " ".join(os.fsdecode(head).split()) if isinstance(head, bytes) else ""
+def _stamp(path: str) -> _Stamp:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_size, status.st_mtime_ns, status.st_mode
+    return None
 
 
-def commits(folder: Path, old_head: str, new_head: str, environ: Environ = os.environ) -> list[str]:
-    """What has become of HEAD, in words, oldest first."""
-    (old, _, old_branch), (new, _, new_branch) = old_head.partition(" "), new_head.partition(" ")
-    found = []
-    if old and new and old_branch != new_branch:
-        found.append(f"(switched to {new_branch.removeprefix('refs/heads/') if new_branch != 'HEAD' else new[:7]})")
-    if new and new != old:
-        span = f"{old}..{new}" if old else new
-        flags = "--no-show-signature", "--reverse", f"-{_MOST_COMMITS}", "--format=%h %s"
-        log = _git(str(folder), environ, "log", *flags, span)
-        found += (log or b"").decode(errors="replace").splitlines() or [f"(moved back to {new[:7]})"]
-    return found
-
-
-def _files(root: str, skipped: tuple[str, ...], environ: Environ) -> Iterator[str]:
-    """What git would show, so that build output does not count. Outside a repository, everything."""
-    # Git exits with 1 only inside a repository that does not ignore this whole folder.
-    in_git = _git(root, environ, "check-ignore", "--quiet", root, expect=1) is not None
-    listing = _git(root, environ, *_LIST_FILES, ":/") if in_git else None
-    return _walk(root, skipped, environ) if listing is None else _listed(root, listing, skipped, environ)
-
-
-def _listed(root: str, listing: bytes, skipped: tuple[str, ...], environ: Environ) -> Iterator[str]:
-    for name in os.fsdecode(listing).split("\0")[:-1]:
-        path = os.path.normpath(os.path.join(root, name))
-        if f"{path}/".startswith(skipped) or f"/{places.WORK_FOLDER}/" in f"/{name}":
-            continue
-        # Git lists a nested repository or a submodule as one folder.
-        if os.path.isdir(path) and not os.path.islink(path):
-            yield from _walk(path, skipped, environ, ask_git=path != root)
-        else:
-            yield path
-
-
-def _walk(root: str, skipped: tuple[str, ...], environ: Environ, *, ask_git: bool = True) -> Iterator[str]:
-    """Every file, except that a repository on the way is asked for its own."""
-    for parent, folders, names in os.walk(root):
-        if ask_git and ".git" in (*folders, *names) and (listing := _list_nested(parent, environ)) is not None:
-            folders.clear()
-            yield from _listed(parent, listing, skipped, environ)
-            continue
-        folders[:] = [
-            name
-            for name in folders
-            if name not in (".git", places.WORK_FOLDER) and not f"{parent}/{name}/".startswith(skipped)
-        ]
-        yield from (path for name in names if not (path := os.path.join(parent, name)).startswith(skipped))
-
-
-def _list_nested(root: str, environ: Environ) -> bytes | None:
-    inner = {name: value for name, value in environ.items() if name not in _OUTER_REPOSITORY}
-    return _git(root, inner | {"GIT_CEILING_DIRECTORIES": os.path.dirname(root)}, *_LIST_FILES)
-
-
-def _git(root: str, environ: Environ, *arguments: str, expect: int = 0) -> bytes | None:
-    argv = ["git", "-c", "core.fsmonitor=false", *arguments]
+def _was_touched(path: str, since: float) -> bool:
+    """For a file that is missing, the nearest folder that is left tells."""
     try:
-        code, printed = process.ask(argv, environ, Path(root), seconds=_GIT_SECONDS)
+        return os.lstat(path).st_ctime >= since - _TICK_SECONDS
     except OSError:
-        return None
-    return printed if code == expect else None
+        return path != "/" and _was_touched(os.path.dirname(path), since)
+
+
+def _identity(file: str | int) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(file)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _own_output() -> set[tuple[int, int]]:
     """`turnout run > run.log 2>&1` must not look like the agent's work."""
-    identities = set()
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            status = os.fstat(descriptor)
-            identities.add((status.st_dev, status.st_ino))
-    return identities
+    return set(filter(None, map(_identity, (1, 2))))
+
+
+def _git(root: str, environ: Environ, *arguments: str, expect: int = 0) -> bytes | None:
+    argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        code, printed = process.ask(argv, environ, Path(root), seconds=_SECONDS_TO_LOOK)
+    except OSError:
+        return None
+    return printed if code == expect else None

@@ -11,7 +11,7 @@ from turnout.clis import events
 from turnout.jobs import clipping
 from turnout.jobs.dotenv_files import DotenvFiles, is_dotenv, values_in
 from turnout.jobs.mirror import Mirror
-from turnout.jobs.parts import ATTEMPT, EVENT, PROMPT, REQUEST, RESULT, Key
+from turnout.jobs.parts import ATTEMPT, EVENT, OVERDUE, PROMPT, REQUEST, RESULT, Key
 from turnout.jobs.record import (
     ACTIVE,
     INTERRUPTED,
@@ -40,6 +40,7 @@ class JobWriter:
 
     def __init__(self, mirror: Mirror, environ: Mapping[str, str], *, taken_over: bool = False) -> None:
         self.id, self.taken_over = mirror.job_id, taken_over
+        self.on_process: Callable[[str], None] = lambda mark: None
         self._mirror, self._parts, self._turn = mirror, mirror.parts, RLock()
         self._clipper = clipping.Clipper()
         self._clipper.learn(os.environ)
@@ -57,7 +58,8 @@ class JobWriter:
         self._speech_is_kept = True
         self._pieces_told = 0  # how many of them `on_event` has had
         self._second = self._writes = 0
-        self._parts.remove((RESULT, 0))
+        for key in ((RESULT, 0), *self._parts.keys(OVERDUE)):
+            self._parts.remove(key)
         if not taken_over:
             self._redact_prompt(self._parts.get((PROMPT, 0))["prompt"])
 
@@ -81,6 +83,7 @@ class JobWriter:
         decision_hash: str | None = None,
         resumed: bool = False,
         environ: Mapping[str, str] | None = None,
+        facts: Mapping[str, Any] | None = None,
     ) -> int:
         """Returns the attempt's number. From now on the secrets in `environ` are redacted too."""
         with self._turn:
@@ -90,12 +93,14 @@ class JobWriter:
             self._attempt, self._replaced, self._commands = self._attempt + 1, {}, {}
             self._parts.state = RUNNING
             body = {"adapter": adapter, "model": model, "receipt": receipt, "decision_hash": decision_hash}
-            self._parts.put((ATTEMPT, self._attempt), body | {"resumed": resumed, "started_at": _now(), "facts": {}})
+            self._parts.put(
+                (ATTEMPT, self._attempt), {**body, "resumed": resumed, "started_at": _now(), "facts": facts or {}}
+            )
             self._mirror.save()
             return self._attempt
 
-    def note(self, facts: Mapping[str, Any]) -> None:
-        """Merge facts into the latest attempt. `check` and `commits` are redacted, and the others kept as given."""
+    def note(self, facts: Mapping[str, Any], attempt: int | None = None) -> None:
+        """Merge facts into an attempt, by default the latest. Only `check` and `commits` are redacted."""
         with self._turn:
             self._learn_dotenv()
             facts = dict(facts)
@@ -103,10 +108,14 @@ class JobWriter:
                 facts["check"] = self._clipper.check(facts["check"])
             if facts.get("commits"):
                 facts["commits"] = [self._clipper.ends(each, 300) for each in facts["commits"][:_MOST_COMMITS]]
-            self._parts.update(
-                (ATTEMPT, self._attempt), facts=self._parts.get((ATTEMPT, self._attempt))["facts"] | facts
-            )
+            key = ATTEMPT, attempt or self._attempt
+            self._parts.update(key, facts=self._parts.get(key)["facts"] | facts)
             self._mirror.save()
+
+    def note_process(self, mark: str, **facts: object) -> None:
+        """An agent or a check has started. If this process dies, the next run ends what is left of it by its mark."""
+        self.on_process(mark)
+        self.note({"mark": mark, **facts})
 
     def keep_answer(self, answer: str) -> None:
         """Keep the latest attempt's answer for a resume, unless it would have to be redacted or cut."""

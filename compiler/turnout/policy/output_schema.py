@@ -4,14 +4,14 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -53,7 +53,8 @@ def load(value: Schema | str | os.PathLike[str], project: Path) -> Schema:
 
 def problems(schema: Schema, value: object) -> list[str]:
     """How a parsed answer misses a schema from `load`, in sentences that a model can act on. Empty if it fits."""
-    validator = _dialect(schema)(schema, registry=_NOTHING_TO_FETCH)
+    dialect = extend(_dialect(schema), {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
+    validator = dialect(schema, registry=_NOTHING_TO_FETCH)
     try:
         errors = [best_match([each]) for each in islice(validator.iter_errors(value), MAX_PROBLEMS)]
         return [printable(f"{shorten(each.json_path, 200)}: {_without_middle(each.message)}") for each in errors]
@@ -61,6 +62,21 @@ def problems(schema: Schema, value: object) -> list[str]:
         return ["$: it is nested too deeply to check, or the schema refers to itself without end"]
     except (Unresolvable, re.error, ArithmeticError, ValueError) as error:
         return [printable(f"$: it cannot be checked against the schema: {shorten(str(error), 200)}")]
+
+
+def canonical(value: object) -> Hashable:
+    """Equal for two values just when JSON Schema takes them for equal: 1 is 1.0, but is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, canonical(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(canonical, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def _unique_items(_validator: object, is_wanted: bool, value: object, _schema: object) -> Iterator[ValidationError]:
+    """jsonschema compares every pair of objects, which takes minutes for some thousands."""
+    if is_wanted and isinstance(value, list) and len(set(map(canonical, value))) < len(value):
+        yield ValidationError("it has the same item twice")
 
 
 def faults(schema: Schema) -> Iterator[Fault]:

@@ -1,0 +1,166 @@
+"""The files that judge a job: its policy, and the script of its check. An agent that changes one has not passed."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import dropwhile, pairwise
+from pathlib import Path
+
+from turnout.base import places
+from turnout.base.checkouts import counterpart, up_to_the_top
+from turnout.errors import ConfigError
+from turnout.jobs import history
+from turnout.jobs.record import JobRecord
+from turnout.table.model import Table
+
+ABSENT = ""
+_MOST_BYTES = 4 * 1024 * 1024
+_SHELL = r"(ba|da|z|k)?sh"
+_INTERPRETER = rf"{_SHELL}|source|\.|python[\d.]*|node|deno|bun|tsx|ruby|perl|php|pwsh"
+# The words that may stand before the program itself: wrappers, their flags and their values.
+_BEFORE_A_PROGRAM = (
+    r"env|exec|command|nice|nohup|time|timeout|sudo|xvfb-run|uv|poetry|pipenv|pdm|bundle|npx|run"
+    r"|if|then|else|do|!|\{|-.*|\w+=.*|[\d.]+[smh]?"
+)
+
+Digests = dict[str, str]  # by a name for people
+
+
+class Protected:
+    """`source` is the policy or the table that the job runs under. `schema` is the role's `output_schema`."""
+
+    def __init__(
+        self, folder: Path, project: Path, table: Table, source: str | None, check: Sequence[str], schema: object
+    ) -> None:
+        self._folder, self._project, self._table, self._source, self._check = folder, project, table, source, check
+        self._schema = project / os.path.expanduser(schema) if isinstance(schema, str) else None
+
+    def digests(self) -> Digests:
+        return self._policies() | self._scripts()
+
+    def changed_by(self, record: JobRecord) -> dict[str, str]:
+        """What the last attempt did to these files: the digest with which it left each one that it changed."""
+        *earlier, attempt = record.attempts
+        before, policies, scripts = attempt.facts.get("protected", {}), self._policies(), self._scripts()
+        # If a script was not there at first, then to write it is part of the task.
+        at_first = ChainMap(*(each.facts.get("protected", {}) for each in earlier), before)
+        now = policies | {name: digest for name, digest in scripts.items() if at_first.get(name)}
+        changed = {name: digest for name, digest in now.items() if before.get(name, digest) != digest}
+        # People do edit a chain while jobs run. That is left alone, unless it changes what a role may or must do.
+        return {
+            name: digest
+            for name, digest in changed.items()
+            if name not in policies or history.may_have_edited(attempt, name) or not self._has_same_settings(name)
+        }
+
+    def still_changed(self, record: JobRecord) -> list[str]:
+        """The files that are as an agent of this job left them, and not as that agent found them."""
+        found: Digests = {}
+        left = set()
+        for attempt in record.attempts:
+            for name, digest in attempt.facts.get("tampered", {}).items():
+                found.setdefault(name, attempt.facts["protected"][name])
+                left.add((name, digest))
+        now = self.digests() if left else {}
+        return [name for name in found if (name, now.get(name)) in left and now[name] != found[name]]
+
+    def _policies(self) -> Digests:
+        """A new file that the next job would find first counts too."""
+        folders = [each for each in (*up_to_the_top(self._folder), self._project) if each.is_relative_to(self._project)]
+        paths = [each / name for each in folders for name in places.CONFIG_NAMES]
+        paths += [Path(self._source)] if self._source else []
+        return {os.path.relpath(each, self._folder): _digest(_read(each)) for each in paths}
+
+    def _scripts(self) -> Digests:
+        found = {name: _digest(content) for name, content in self._scripts_of(self._check, self._folder)}
+        if self._schema:
+            found[os.path.relpath(self._schema, self._folder)] = _digest(_read(self._schema))
+        return found
+
+    def _has_same_settings(self, name: str) -> bool:
+        """Whether this policy file still gives every role the powers and the checks that it had."""
+        from turnout.policy.compiler import compile_policy  # only a changed policy pays for the import
+
+        with suppress(ConfigError):
+            return compile_policy(_read(self._folder / name) or b"", name).table.settings == self._table.settings
+        return False
+
+    def _scripts_of(self, words: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        """What a command runs, and not the files that it is merely given, such as the tests in `pytest tests/a.py`."""
+        program, *arguments = [*dropwhile(lambda each: re.fullmatch(_BEFORE_A_PROGRAM, _base(each)), words)] or [""]
+        operands = [each for each in arguments if not each.startswith("-") and each not in ("run", "pipefail")]
+        name = _base(program)
+        if re.fullmatch(_SHELL, name) and any(re.fullmatch(r"-\w*c\w*", each) for each in arguments):
+            yield from self._scripts_in(operands[0] if operands else "", folder)
+        elif re.fullmatch(_INTERPRETER, name) and not {"-m", "-c", "--check", "--test"} & set(arguments[:2]):
+            yield from self._script(operands[0] if operands else "", folder)
+        elif name in ("make", "gmake", "just"):
+            yield from self._recipes(name, arguments, folder)
+        elif name in ("npm", "pnpm", "yarn"):
+            yield from self._package_scripts(operands, folder)
+        if "/" in program:
+            yield from self._script(program_of(program, folder, self._project), folder, program)
+
+    def _scripts_in(self, line: str, folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        for command in re.split(r"&&|\|\|?|[;\n()]", line):
+            with suppress(ValueError):
+                words = shlex.split(command)
+                folder = folder / words[1] if words[:1] == ["cd"] and words[1:] else folder
+                yield from self._scripts_of(words, folder)
+
+    def _script(self, path: str, folder: Path, shown: str = "") -> Iterator[tuple[str, bytes | None]]:
+        content = _read(folder / path)
+        if path and b"\0" not in (content or b"")[:1024]:  # a compiled program is the work, and not its judge
+            yield self._name(folder / (shown or path)), content
+
+    def _recipes(self, tool: str, arguments: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        """Only the rules of the targets that it names, as an agent may have good reason to change the others."""
+        given = dict(pairwise(arguments))
+        folder /= given.get("-C", "")
+        usual = ("justfile", "Justfile") if tool == "just" else ("GNUmakefile", "makefile", "Makefile")
+        name = given.get("-f") or next((each for each in usual if os.path.exists(folder / each)), usual[-1])
+        text = (_read(folder / name) or b"").decode(errors="replace")
+        rules = re.findall(r"(?m)^([^\s#.][^:=\n]*):(?!=)(.*(?:\n+[ \t].*)*)", text)
+        targets = set(arguments) & {word for head, _ in rules for word in head.split()}
+        chosen = [f"{head}:{rest}" for head, rest in rules if targets & set(head.split())] or map(":".join, rules[:1])
+        yield self._name(folder / usual[-1]), "\n".join(chosen).encode() or None
+
+    def _package_scripts(self, operands: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        names = [prefix + each for each in operands for prefix in ("pre", "", "post")]
+        scripts: Mapping[str, object] = {}
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            scripts = dict(json.loads(_read(folder / "package.json") or b"")["scripts"])
+        chosen = {name: scripts[name] for name in names if name in scripts}
+        yield self._name(folder / "package.json"), json.dumps(chosen).encode() if chosen else None
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._folder)
+
+
+def program_of(program: str, folder: Path, project: Path) -> str:
+    """A script such as ./check.sh is in the job's folder, or else beside the policy."""
+    if "/" in program and not os.path.exists(folder / program):
+        of_the_project = counterpart(project, folder) / program
+        return str(of_the_project) if os.path.exists(of_the_project) else program
+    return program
+
+
+def _base(word: str) -> str:
+    return word.rpartition("/")[2] if word.startswith("/") else word
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_MOST_BYTES)
+    return None
+
+
+def _digest(content: bytes | None) -> str:
+    return ABSENT if content is None else hashlib.sha256(content).hexdigest()[:32]
