@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from turnout.base.times import DAY, DURATION, HOUR, LONGEST_DURATION, MINUTE, parse_duration
@@ -18,7 +19,7 @@ _IN_FIGURES = {"noon": "12pm", "midnight": "12am", "an hour": "1 hour", "a minut
 # A time counts only after words that promise a return: "discontinued on" and "every 5h" do not.
 _CUE = re.compile(
     r"(?:\bresets?(?:_?at|_in_seconds|_?time)?|\b(?:try|available) again|\bretry(?:[-_ ]?(?:after|delay))?"
-    r"|\bregain access|\b(?:refresh|renew)(?:e?s)?|\bwait|\buntil|\blimit reached\|)"
+    r"|将[在于]|\bregain access|\b(?:refresh|renew)(?:e?s)?|\bwait|\buntil|\blimit reached\|)"
     r"[\\\"':= ]{0,6}(?:(?:in|after|at|on|for|about|around|approximately) ){0,2}~?",
     re.I,
 )
@@ -48,43 +49,60 @@ _STOPWATCH = re.compile(r"(?<=in )(\d\d?):(\d\d)(?::(\d\d))?( ?min)?", re.I)
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", re.I)
 
 
+# A time that has just passed is a limit that is slow to lift, or a clock that is a little out. It is not tomorrow's.
+_JUST_PASSED = 3 * HOUR
+# A server writes a full date in its own zone, which for several vendors is Beijing's. A CLI writes the machine's.
+_ZONES_OF_SERVERS = (None, UTC, timezone(timedelta(hours=8)))
+
+
+class _Reading(NamedTuple):
+    moment: float
+    is_a_guess: bool = False  # the message names no zone
+
+
 def reset_time(message: str, now: float) -> float | None:
-    """The time that the message names, in epoch seconds. One with no zone is local, as the CLI ran on this machine."""
+    """The time that the message names, in epoch seconds. If it names several, an exact one outranks a guess."""
     text = re.sub(rf"\b({'|'.join(_IN_FIGURES)})\b", lambda word: _IN_FIGURES[word[0]], " ".join(message.split()))
+    readings = []
     for cue in _CUE.finditer(text):
         with suppress(ValueError, OverflowError, OSError):
-            moment = _moment(text, cue, now)
-            if moment is not None and moment < now + LONGEST_DURATION:
-                return moment
-    return None
+            if (reading := _reading(text, cue, now)) and reading.moment < now + LONGEST_DURATION:
+                readings.append(reading)
+    return min(readings, key=lambda each: each.is_a_guess).moment if readings else None
 
 
-def _moment(text: str, cue: re.Match[str], now: float) -> float | None:
+def _reading(text: str, cue: re.Match[str], now: float) -> _Reading | None:
     if epoch := _EPOCH.match(text, cue.end()):
-        return float(epoch[1])
+        return _Reading(float(epoch[1]))
     if (wait := _WAIT.match(text, cue.end())) and (seconds := parse_duration(wait[0])) is not None:
-        return now + seconds
+        return _Reading(now + seconds)
     if watch := _STOPWATCH.match(text, cue.end()):
         seconds = int(watch[1]) * HOUR + int(watch[2]) * MINUTE + int(watch[3] or 0)
-        return now + (seconds / 60 if watch[4] else seconds)
+        return _Reading(now + (seconds / 60 if watch[4] else seconds))
     written = max(filter(None, (each.match(text, cue.end()) for each in _CALENDARS)), key=lambda each: each.end())
     if any(written[name] for name in ("iso", "month", "month_last", "hour", "relative", "weekday")):
         return _on_the_calendar(written, now)
     bare = _BARE_SECONDS.search(text, cue.start(), cue.end() + 16)
-    return now + int(bare[1]) if bare else None
+    return _Reading(now + int(bare[1])) if bare else None
 
 
-def _on_the_calendar(written: re.Match[str], now: float) -> float | None:
+def _on_the_calendar(written: re.Match[str], now: float) -> _Reading | None:
+    """Of the moments that the words may mean, takes the soonest. To come back early costs only one failed try."""
     zone = _zone(written["zone"] or written["offset"])
     hour = int(written["hour"] or 0)
     if written["half"]:
         hour = hour % 12 + (12 if written["half"].lower() == "p" else 0)
     clock = time(hour, int(written["minute"] or 0), int(written["second"] or 0))
-    days = _possible_days(written, datetime.fromtimestamp(now, zone).date())
-    moments = [datetime.combine(day, clock, zone).timestamp() for day in days]
-    # "resets 5pm", read a moment after 5pm, does not mean tomorrow.
-    earliest = now - (DAY if written["month"] or written["month_last"] else 2 * MINUTE)
-    return next((moment for moment in moments if moment > earliest), moments[-1] if moments else None)
+    moments = sorted(
+        datetime.combine(day, clock.replace(fold=fold), each).timestamp()
+        for day in _possible_days(written, datetime.fromtimestamp(now, zone).date())
+        for each in (_ZONES_OF_SERVERS if written["iso"] and not zone else [zone])
+        for fold in (0, 1)  # an hour comes twice when the clocks go back
+    )
+    earliest = now - (DAY if written["month"] or written["month_last"] else _JUST_PASSED)
+    soon = [moment for moment in moments if now < moment <= now + HOUR]
+    likeliest = soon or [moment for moment in moments if moment > earliest] or moments[-1:]
+    return _Reading(likeliest[0], is_a_guess=zone is None) if likeliest else None
 
 
 def _possible_days(written: re.Match[str], today: date) -> Iterator[date]:
