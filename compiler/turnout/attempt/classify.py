@@ -32,11 +32,13 @@ def classify_output(
     stderr: Iterable[bytes],
     now: float,
     folder: Path | None = None,
+    model: str = "",
 ) -> tuple[Verdict, Headroom | None]:
     from turnout.attempt.transcript import Transcript  # imported late, so that routing starts fast
     from turnout.attempt.verdict import verdict_on
 
     transcript = Transcript(adapter)
+    transcript.output.reader.given_model = model
     for chunk in stderr:
         transcript.feed_stderr(chunk, now)
     for chunk in stdout:

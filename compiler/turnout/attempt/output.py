@@ -7,9 +7,11 @@ from collections import deque
 from turnout.base.buffers import CUT_MARK, LineSplitter, TextTail
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Activity, Complaint, Event, Retry, Session
+from turnout.clis.own_rules import OwnRule
 from turnout.clis.rules import LONGEST_MESSAGE, Declared
 
 _FIRST_LINES_KEPT, _LAST_LINES_KEPT = 20, 200
+_DEEPEST = 200  # no CLI's event is nested deeper, and code that walks one could then run out of stack
 _OBJECT_LINE = re.compile(r"^[ \ufeff]{0,8}\{.*", re.M)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _SPEAKER = r"(?!\w+(Error|Exception):)(\[?[\w .-]{1,30}[:\]] ){0,2}"
@@ -20,7 +22,8 @@ class Output:
 
     def __init__(self, adapter: Adapter, prompt: str) -> None:
         self.reader = adapter.reader()
-        self._adapter, self._prompt = adapter, prompt.strip()
+        self._adapter, self.prompt = adapter, prompt.strip()
+        self._declared = [OwnRule(each) for each in adapter.failures]
         self._stdout_lines, self._stderr_lines = LineSplitter(), LineSplitter()
         self._last_of_stderr: deque[str] = deque(maxlen=_LAST_LINES_KEPT)
         self.first_of_stderr: list[str] = []
@@ -53,12 +56,13 @@ class Output:
         for whole_line in self._stderr_lines.feed(chunk).decode(errors="replace").splitlines():
             line = _COLOUR.sub("", whole_line[:LONGEST_MESSAGE])
             self._last_of_stderr.append(line)
-            self.first_of_stderr += [line] * (len(self.first_of_stderr) < _FIRST_LINES_KEPT)
+            if len(self.first_of_stderr) < _FIRST_LINES_KEPT:
+                self.first_of_stderr.append(line)
             self.reached_the_model |= bool(re.match(self.reader.reached_the_model, line))
             events = list(self.reader.stderr(line))
-            if not events and opens_with_rule(line, self._adapter.failures):
+            if not events and opens_with_rule(line, self._declared):
                 events = [Retry(Complaint(line))]
-            if events and not self.reader.echoes and line not in self._prompt:
+            if events and not self.reader.echoes and line not in self.prompt:
                 found += events
         return found
 
@@ -69,9 +73,11 @@ class Output:
             found += events
         return found
 
+    def start_of_stdout(self) -> str:
+        return _plain(self._without_prompt(str(self.stdout))[:LONGEST_MESSAGE])
+
     def end_of_stdout(self) -> str:
-        text = self._without_prompt(str(self.stdout))[-LONGEST_MESSAGE:]
-        return _COLOUR.sub("", text).replace("\r\n", "\n").strip()
+        return _plain(self._without_prompt(str(self.stdout))[-LONGEST_MESSAGE:])
 
     def end_of_stderr(self) -> list[str]:
         return self._without_prompt("\n".join(self._last_of_stderr)).split("\n")
@@ -81,6 +87,8 @@ class Output:
         try:
             document = json.loads(text.lstrip("\ufeff"))
         except (ValueError, RecursionError):
+            return None
+        if text.count("[") + text.count("{") > _DEEPEST and _is_too_deep(document):
             return None
         found: list[Event] | None = None
         for each in document if isinstance(document, list) else [document]:
@@ -96,7 +104,7 @@ class Output:
 
     def _without_prompt(self, text: str) -> str:
         """Remove an echo of the prompt, which may quote an error. A very short one stays: an error may contain it."""
-        return text.replace(self._prompt, "", 1) if len(self._prompt) > 12 else text
+        return text.replace(self.prompt, "", 1) if len(self.prompt) > 12 else text
 
 
 def opens_with_rule(line: str, declared: Declared) -> bool:
@@ -105,5 +113,20 @@ def opens_with_rule(line: str, declared: Declared) -> bool:
     A rule for "out of credits" opens `acme: out of credits`, but not `Fixed the out of credits banner`.
     """
     speaker = re.match(_SPEAKER, line) if declared else None
-    matches = (re.search(rule["match"], line, re.I) for rule in declared)
-    return any(match and speaker and match.start() <= speaker.end() for match in matches)
+    starts = (rule.start_in(line) for rule in declared)
+    return any(start is not None and speaker and start <= speaker.end() for start in starts)
+
+
+def _plain(text: str) -> str:
+    return _COLOUR.sub("", text).replace("\r\n", "\n").strip()
+
+
+def _is_too_deep(document: object) -> bool:
+    level = [document]
+    for _ in range(_DEEPEST):
+        containers = (
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+        )
+        if not (level := [part for container in containers for part in container]):
+            return False
+    return True

@@ -22,12 +22,17 @@ def kept_it_from_starting(job: Job, adapter: Adapter, prompt: str, message: str)
     return bool(is_its_flag or is_odd)
 
 
+def passes_the_chains_model(job: Job, adapter: Adapter, call: Call) -> bool:
+    """False if the job's `args` put another model in its place."""
+    args = adapter.with_args(adapter.args_of(job.role)).args or ()
+    return any(MODEL_PLACEHOLDER in each or each.rpartition("=")[2] == call.model for each in args)
+
+
 def asked_for_another_model(job: Job, adapter: Adapter, call: Call, verdict: Verdict) -> bool:
     """Whether the failure is about a model that the job's `args` or variables put in place of the chain's."""
     if not (adapter.cli and call.model and verdict.scope == MODEL):
         return False
-    args = adapter.with_args(adapter.args_of(job.role)).args or ()
-    if not any(MODEL_PLACEHOLDER in each or each.rpartition("=")[2] == call.model for each in args):
+    if not passes_the_chains_model(job, adapter, call):
         return True
     named = (value for name, value in call.environ.items() if name.endswith("_MODEL") and value not in call.model)
     return verdict.kind == MODEL_UNAVAILABLE and any(each in verdict.message for each in named)

@@ -8,6 +8,7 @@ from turnout.base.buffers import CUT_MARK, TextTail
 from turnout.clis import rules
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import (
+    READ,
     Activity,
     Background,
     Complaint,
@@ -23,6 +24,7 @@ from turnout.clis.events import (
     ToolResult,
 )
 from turnout.clis.failures import UNREACHABLE, Verdict
+from turnout.clis.own_rules import OwnRule
 
 
 class Transcript:
@@ -30,11 +32,12 @@ class Transcript:
 
     def __init__(self, adapter: Adapter, prompt: str = "") -> None:
         self.adapter, self.output = adapter, Output(adapter, prompt)
+        self.declared = [OwnRule(each) for each in adapter.failures]
         self.model = self.session = ""
         self.changed_model = ""  # the model to which the CLI says that it has switched, if any
         self.has_spoken = False  # the model has begun to answer
         self.has_progressed = False  # the model has completed something, so the provider works
-        self.has_replied = False  # the model has produced words or a tool call
+        self.unanswered_calls: set[str] = set()  # the tool calls since the agent's last words that have no result
         self.awaits_model = True
         self.open_tools = 0
         self.background = Background(0)
@@ -43,7 +46,9 @@ class Transcript:
         self.warning: Verdict | None = None  # a failure that the CLI is still retrying
         self.error: Error | None = None
         self.failure: Verdict | None = None  # the verdict on that error
+        self.refusal: Verdict | None = None  # the content was refused, and no request has got through since
         self.answer_is_lost = False
+        self._has_acted = False  # the agent has called a tool that may do more than read
         self._answer, self._answer_is_open = TextTail(), False
 
     def feed_stdout(self, chunk: bytes, now: float) -> list[Event]:
@@ -66,7 +71,7 @@ class Transcript:
         return events
 
     def judge(self, complaint: Complaint, now: float) -> Verdict:
-        return rules.judge(complaint, self.adapter.failures, self.adapter.wordings(), now)
+        return rules.judge(complaint, self.declared, self.adapter.wordings(), now)
 
     def is_structured(self, *, failed: bool) -> bool:
         """Whether to read stdout as the CLI's events, and not as plain text.
@@ -82,6 +87,11 @@ class Transcript:
     @property
     def has_ended(self) -> bool:
         return self.succeeded or bool(self.error and self.error.final)
+
+    @property
+    def has_replied(self) -> bool:
+        """Whether the agent has answered, or else has done its work with tools. To read and fall silent is neither."""
+        return self._has_acted or (self._answer_is_open and bool(str(self._answer).strip()))
 
     @property
     def answer(self) -> str:
@@ -102,16 +112,20 @@ class Transcript:
             case Text(text, continues):
                 self._at_work(completed=True)
                 self._say(text, continues=continues)
-            case ToolCall():
+            case ToolCall(id=call_id, action=action):
                 self._at_work(completed=True)
-                self.open_tools, self.has_replied, self._answer_is_open = self.open_tools + 1, True, False
-            case ToolResult():
+                self.open_tools, self._answer_is_open = self.open_tools + 1, False
+                self._has_acted |= action != READ
+                self.unanswered_calls.add(call_id)
+            case ToolResult(id=call_id):
+                self.unanswered_calls.discard(call_id)
                 self.open_tools = max(self.open_tools - 1, 0)
                 self.awaits_model = not self.open_tools
             case Done(answer, used_tools) if not (self.error and self.error.final):
                 self._at_work(completed=True)
-                self.succeeded, self.has_replied = True, self.has_replied or used_tools
-                if answer is not None:
+                self.succeeded, self._has_acted = True, self._has_acted or used_tools
+                # A result may only repeat what the agent said before its last tool call.
+                if answer is not None and (self.answer_is_lost or answer != str(self._answer)):
                     self._say(answer, continues=False)
 
     def _take_state(self, event: Event, now: float) -> None:
@@ -127,9 +141,15 @@ class Transcript:
             case Headroom():
                 self.headroom = windows.updated(self.headroom, event, now)
             case Retry(complaint):
-                self.warning = self._judge_retry(complaint, now)
+                self.warning = self._refusal_or(self._judge_retry(complaint, now))
             case Error(complaint):
-                self.error, self.failure, self.succeeded = event, self.judge(complaint, now), False
+                self.error, self.failure, self.succeeded = event, self._refusal_or(self.judge(complaint, now)), False
+
+    def _refusal_or(self, verdict: Verdict | None) -> Verdict | None:
+        """A refusal outlasts the errors that the CLI meets as it tries again, or they would cause a failover."""
+        if verdict and verdict.refused:
+            self.refusal = verdict
+        return self.refusal or verdict
 
     def _judge_retry(self, complaint: Complaint, now: float) -> Verdict | None:
         """The verdict on an error that the CLI is retrying.
@@ -147,11 +167,12 @@ class Transcript:
         self.has_spoken, self.succeeded, self.awaits_model, self.warning = True, False, False, None
         self.has_progressed |= completed
         if completed and not (self.error and self.error.final):
-            self.error = self.failure = None
+            self.error = self.failure = self.refusal = None
 
     def _say(self, text: str, *, continues: bool) -> None:
         if not (continues and self._answer_is_open):
             self._answer, self.answer_is_lost = TextTail(), False
         self._answer.append(text)
         self._answer_is_open = True
-        self.has_replied |= bool(text.strip())
+        if text.strip():
+            self.unanswered_calls.clear()

@@ -7,7 +7,8 @@ from turnout.attempt.transcript import Transcript
 from turnout.clis import rules
 from turnout.clis.events import Complaint
 from turnout.clis.failures import LAUNCH_FAILED, OK, OVERLOADED, TASK_FAILED, TIMEOUT, Verdict
-from turnout.clis.reader import is_prose
+from turnout.clis.notices import notice_in
+from turnout.clis.reader import STOPPED_ON_A_CALL, is_prose
 from turnout.clis.wordings import BROKEN_INSTALL, REJECTED_FLAG
 
 _SHELL_EXIT_CODES = {124: TIMEOUT, 126: LAUNCH_FAILED, 127: LAUNCH_FAILED}
@@ -24,6 +25,8 @@ def verdict_on(transcript: Transcript, exit_code: int | None, now: float, *, saw
         verdict = ending.from_events()
     else:
         verdict = ending.from_start_up(saw_it_all) or ending.from_text()
+    if transcript.refusal and verdict.kind != OK:
+        verdict = transcript.refusal
     # Turnout cannot expect to recognise an unknown program's errors, so a plain failure of one counts as certain.
     return verdict if transcript.adapter.speaks else replace(verdict, certain=True)
 
@@ -34,6 +37,7 @@ class _Ending:
     def __init__(self, transcript: Transcript, exit_code: int | None, now: float) -> None:
         self._transcript, self._exit_code, self._now = transcript, exit_code, now
         self._adapter, self._output, self._reader = transcript.adapter, transcript.output, transcript.output.reader
+        self._declared = transcript.declared
         self._stderr = self._output.end_of_stderr()
         self._was_killed = exit_code is None or exit_code < 0 or exit_code in _AFTER_A_SIGNAL
 
@@ -56,8 +60,12 @@ class _Ending:
             return self._uncertain(f"it failed after its result: {self._last_line()}")
         if self._transcript.answer_is_lost:
             return self._uncertain("its last event was too long to read, so the answer is not known")
+        if self._transcript.unanswered_calls:
+            return self._uncertain(STOPPED_ON_A_CALL)
+        if self._reader.subagents:
+            return self._uncertain("it ended before a subagent had finished")
         if not self._transcript.has_replied:
-            return Verdict(OVERLOADED, message="the model's reply was empty", observed_at=self._now)
+            return Verdict(OVERLOADED, message="the model's reply was empty", observed_at=self._now, private=True)
         return Verdict(OK, observed_at=self._now)
 
     def from_start_up(self, saw_it_all: bool) -> Verdict | None:
@@ -74,7 +82,7 @@ class _Ending:
         if not (owed_events or (self._adapter.speaks and self._exit_code and said)):
             return None
         verdict = self._from_stderr()
-        if verdict and rules.declared_rule(self._adapter.failures, verdict.message):
+        if verdict and rules.declared_rule(self._declared, verdict.message):
             return verdict
         # A rejected flag or a broken install outranks the last error, as a help text may follow and match any rule.
         if line := next((each for each in said if rules.matching_rule(REJECTED_FLAG + BROKEN_INSTALL, each)), None):
@@ -91,7 +99,7 @@ class _Ending:
         if on_stderr and not failed:
             # The CLI exited with 0, so assume that it recovered from the error on stderr. The exceptions: one of the
             # adapter's own rules matches, or there is no answer and the line is marked as an error.
-            declared = opens_with_rule(on_stderr.message, self._adapter.failures)
+            declared = opens_with_rule(on_stderr.message, self._declared)
             if not (declared or (not stdout and self._reader.is_marked_as_error(on_stderr.message))):
                 on_stderr = None
         if on_stderr and on_stderr.fails_over:
@@ -104,10 +112,19 @@ class _Ending:
             return self._transcript.warning
         if on_stderr or failed:
             return self._unexplained(on_stderr.message if on_stderr else stdout.rpartition("\n")[2])
-        return Verdict(OK, observed_at=self._now)
+        return self._from_a_notice() or Verdict(OK, observed_at=self._now)
+
+    def _from_a_notice(self) -> Verdict | None:
+        """The verdict on a CLI that was asked for events, and gave a notice. As a guess, it benches nobody."""
+        if not (self._adapter.speaks and self._adapter.prints_events) or self._output.reached_the_model:
+            return None
+        printed = self._output.start_of_stdout() or "\n".join(self._reader.without_noise(self._stderr))
+        if not (kind := notice_in(printed, self._adapter.speaks.program)):
+            return None
+        return Verdict(kind, message=" ".join(printed.split())[:300], observed_at=self._now, private=True)
 
     def _error_on_stdout(self, stdout: str, *, failed: bool) -> str | None:
-        declared, last_line = self._adapter.failures, stdout.rpartition("\n")[2]
+        declared, last_line = self._declared, stdout.rpartition("\n")[2]
         if self._reader.error_on_stdout(stdout, failed=failed):
             return stdout
         if not declared or is_prose(last_line):
@@ -119,7 +136,7 @@ class _Ending:
     def _from_stderr(self) -> Verdict | None:
         message = self._reader.last_error(self._stderr, str(self._output.stdout), killed=self._was_killed)
         if self._exit_code and not self._reader.echoes:
-            declared = [line for line in self._stderr[-20:] if rules.declared_rule(self._adapter.failures, line)]
+            declared = [line for line in self._stderr[-20:] if rules.declared_rule(self._declared, line)]
             message = "\n".join(declared[-1:] + ([message] if message and message not in declared else []))
         return self._judge(self._reader.complaint(message)) if message else None
 

@@ -39,7 +39,7 @@ class Watch:
         self._traffic: Traffic | None = None
         self._last_look = started
         self._announced: str | None = None
-        self._login = Login(transcript.output._prompt, prints_events=transcript.adapter.prints_events)
+        self._login = Login(transcript.output.prompt, prints_events=transcript.adapter.prints_events)
         if session:
             session.foresee = transcript.output.reader.foresee
         self._usage: Usage | None = None  # the last in the session file

@@ -66,7 +66,8 @@ def classify_command(
     if adapter not in known:
         raise ConfigError(f"Unknown adapter {quoted(adapter)}. {suggest(adapter, known)}")
     project, now = places.project_of_config(path) if path else Path.cwd(), ended_at or time.time()
-    verdict, headroom = classify_output(adapters[adapter], exit_code, _chunks(stdout), _chunks(stderr), now, project)
+    streams = _chunks(stdout), _chunks(stderr)
+    verdict, headroom = classify_output(adapters[adapter], exit_code, *streams, now, project, model)
     if record:
         monitor = Monitor(table, project)
         if path and (adapter, model) not in [(each.adapter, each.model) for each in table.elements()]:
@@ -79,7 +80,9 @@ def classify_command(
     retry_at = rfc3339_or_none(verdict.retry_at)
     if as_json:
         facts = {"class": verdict.kind, "scope": verdict.scope, "retry_at": retry_at, "fails_over": verdict.fails_over}
-        output.print_json({**facts, "certain": verdict.certain, "private": verdict.private, "message": verdict.message})
+        facts |= {"certain": verdict.certain, "private": verdict.private}
+        facts |= {"overflowed": verdict.overflowed, "refused": verdict.refused}
+        output.print_json({**facts, "message": verdict.message})
         return
     output.say(verdict.kind)
     if verdict.private:

@@ -21,6 +21,7 @@ class Complaint(NamedTuple):
     scope: str | None = None
     retry_at: float | None = None
     overflowed: bool = False  # the CLI's error type says that the conversation has grown too long
+    private: bool = False  # other jobs would not meet it, so it benches nobody
 
 
 class Session(NamedTuple):

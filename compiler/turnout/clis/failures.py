@@ -53,6 +53,7 @@ class Verdict:
     A task failure is not `certain` when Turnout could not place it, so that another agent might yet do the task.
     A `private` failure comes from this job's own tools, settings or deadlines. It fails over, and benches nobody.
     A task failure has `overflowed` if the conversation grew too long, so that a fresh session could go on.
+    It is `refused` if a model, or a gateway's guardrail, would not take the content.
     """
 
     kind: str
@@ -63,6 +64,7 @@ class Verdict:
     certain: bool = True
     private: bool = False
     overflowed: bool = False
+    refused: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in (OK, TASK_FAILED, *FAILURES):

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnout.clis.events import Activity, Event, Model, Session, Text, ToolCall, ToolResult, Usage
 from turnout.clis.fields import Document, get, items, mapping, text, whole
-from turnout.clis.reader import Reader
+from turnout.clis.reader import Reader, tokens_written
 
 
 class MessageStreamReader(Reader):
@@ -73,7 +73,7 @@ class MessageStreamReader(Reader):
         """
         if reply_id != self._reply_id:
             self._reply_id, self._earlier_tokens, self._reply_tokens = reply_id, self._tokens(), (0, 0)
-        counted = sum(whole(usage, name) or 0 for name in self.input_tokens), whole(usage, "output_tokens") or 0
+        counted = sum(whole(usage, name) or 0 for name in self.input_tokens), tokens_written(usage) or 0
         highest = max(counted[0], self._reply_tokens[0]), max(counted[1], self._reply_tokens[1])
         if highest != self._reply_tokens:
             self._reply_tokens = highest

@@ -19,6 +19,8 @@ _NOISE = (
 _OPENS_AN_ERROR = r"(✕ )?\[?API Error|\{$|(?i:(fatal|error)\b)|\w*Error\b|Traceback "
 _PROSE = r"\bI(['’]\w+)? [a-z]|```|\n\s*\n|\n[-*#] | (is|was) (what|the|now) | means |[Tt]ests? (pass|fail)"
 NEVER = r"(?!)"
+STOPPED_ON_A_CALL = "it stopped on a tool call that never ran"
+NO_REPLY_TO_A_TOOL = "it stopped after a tool call, with no reply from the model"
 
 Tools = Mapping[str, tuple[str, str]]
 
@@ -44,6 +46,7 @@ class Reader:
         self.exit_code_is_stale = False  # if the turn ends normally, exit code 1 does not mean that it failed
         self.given_model = ""  # the chain's model, if the CLI was told to use it
         self.given_session = ""  # the id of the session that the CLI was told to begin or resume
+        self.subagents: set[str] = set()  # those in the background whose work the agent is still owed
         self.sandbox_is_broken = False  # the attempt failed because the CLI's sandbox cannot start
 
     def event(self, event: Document) -> Iterable[Event] | None:
@@ -95,6 +98,12 @@ def usage_after(before: Usage, read: Iterable[int | None], written: Iterable[int
         fields.total(before.output_tokens, *written),
         before.cost_usd if cost is None else (before.cost_usd or 0) + cost,
     )
+
+
+def tokens_written(usage: Document) -> int | None:
+    """The output with its thinking, which Google's API counts only in the total."""
+    read, written, both = (fields.whole(usage, f"{name}_tokens") for name in ("input", "output", "total"))
+    return max(written or 0, both - read) if both and read else written
 
 
 def is_prose(text: str) -> bool:

@@ -5,7 +5,7 @@ The CLI's error type and the HTTP status, here called its structure, come first.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnout.clis.events import Complaint
 from turnout.clis.failures import (
@@ -23,11 +23,15 @@ from turnout.clis.failures import (
     Verdict,
 )
 
+if TYPE_CHECKING:
+    from turnout.clis.own_rules import OwnRule
+
 # Every pattern sees at most this much, so none can be slow on a long line.
 LONGEST_MESSAGE = 2000
+_LONGEST_PAGE = 200_000
 _LONGEST_THROTTLE = 300
 
-Declared = Sequence[Mapping[str, Any]]  # an adapter's own `failures`
+Declared = Sequence["OwnRule"]  # an adapter's own `failures`
 
 
 class Rule(NamedTuple):
@@ -43,6 +47,7 @@ class Rule(NamedTuple):
     private: bool = False
     decisive: bool = False  # the words can mean only one thing, so the rule outranks other rules and any status
     overflowed: bool = False
+    refused: bool = False
 
 
 def rules(
@@ -53,11 +58,12 @@ def rules(
     private: bool = False,
     decisive: bool = False,
     overflowed: bool = False,
+    refused: bool = False,
 ) -> list[Rule]:
     """Makes a rule of each pattern and its example. Case is ignored, and `~` matches a gap within one sentence."""
     gap = r"(?:(?!\. ).){0,120}?"
     return [
-        Rule(kind, pattern.replace("~", gap), example, scope, private, decisive, overflowed)
+        Rule(kind, pattern.replace("~", gap), example, scope, private, decisive, overflowed, refused)
         for pattern, example in examples.items()
     ]
 
@@ -70,6 +76,8 @@ def classes(names: Mapping[str, str]) -> dict[str, str]:
 _STATUS = r"\b(?:status(?: ?code)?|code|http(?:/[\d.]+)?|error|rejected|failed with)[\\\"':=( ]{1,5}([45]\d\d)\b"
 _STATUSES = {401: AUTH, 402: QUOTA, 403: AUTH, 404: MODEL_UNAVAILABLE, 408: TIMEOUT, 429: RATE_LIMITED}
 _STATUSES |= {407: UNREACHABLE, 410: MODEL_UNAVAILABLE, 413: TASK_FAILED, 499: TIMEOUT}
+_REFUSING = (446, 451)  # a gateway's guardrail, and "unavailable for legal reasons"
+_STATUSES |= dict.fromkeys(_REFUSING, TASK_FAILED)
 _ABOUT_THE_ACCOUNT = {AUTH, MODEL_UNAVAILABLE, QUOTA}
 _NOT_THE_PROVIDERS = (TASK_FAILED, LAUNCH_FAILED)
 _ANY = {None, TASK_FAILED, *FAILURES}
@@ -85,6 +93,8 @@ _REFINEMENTS: dict[str | int | None, set[Any]] = {
     407: set(),
     413: {RATE_LIMITED, TASK_FAILED},
     422: _ABOUT_THE_ACCOUNT | {None, TASK_FAILED},
+    446: set(),
+    451: {AUTH},
 }
 _NAMES_A_MODEL = (
     r"\b(on|for|of) (this|the|the selected) model|\bmodel[:=] ?\S|(another|different) model"
@@ -97,11 +107,13 @@ def judge(complaint: Complaint, declared: Declared, wordings: Iterable[Rule], no
     from turnout.clis.resets import reset_time  # imported here, as its patterns would slow routing's start
 
     message = " ".join(complaint.text[:LONGEST_MESSAGE].split())
-    evidence = f"{message} {complaint.detail[:LONGEST_MESSAGE]}".strip()
+    evidence = f"{message} {complaint.detail[:LONGEST_MESSAGE]} {_words_of_a_page(complaint)}".strip()
     retry_at = complaint.retry_at or reset_time(evidence, now)
     if own := declared_rule(declared, evidence):
-        return Verdict(own["class"], own.get("scope"), retry_at if own["class"] in FAILURES else None, message, now)
+        return Verdict(own.kind, own.scope, retry_at if own.kind in FAILURES else None, message, now)
     status = status_of(complaint)
+    if status in _REFUSING:
+        complaint = complaint._replace(kind=None)  # a CLI that does not know the status has guessed its type
     possible = _possible(complaint.kind, status)
     is_open = complaint.kind not in _NOT_THE_PROVIDERS
     candidates = (each for each in wordings if each.kind in possible or each.private or (each.decisive and is_open))
@@ -109,15 +121,27 @@ def judge(complaint: Complaint, declared: Declared, wordings: Iterable[Rule], no
     kind = rule.kind if rule else complaint.kind or by_status(status) or complaint.fallback
     if kind is None and complaint.fallback in _NOT_THE_PROVIDERS:
         kind = complaint.fallback
-    if kind is None or kind == TASK_FAILED:
-        overflowed = bool(kind) and (rule.overflowed if rule else complaint.overflowed or status == 413)
-        return Verdict(TASK_FAILED, message=message, observed_at=now, certain=bool(kind), overflowed=overflowed)
+    if kind is None:
+        return Verdict(TASK_FAILED, message=message, observed_at=now, certain=False)
+    if kind == TASK_FAILED:
+        overflowed = rule.overflowed if rule else complaint.overflowed or status == 413
+        refused = status in _REFUSING or bool(rule and rule.refused)
+        return Verdict(TASK_FAILED, message=message, observed_at=now, overflowed=overflowed, refused=refused)
     scope = complaint.scope or (rule.scope if rule else None)
     if kind == QUOTA:
         scope = scope or (MODEL if re.search(_NAMES_A_MODEL, evidence, re.I) else None)
         if retry_at and retry_at - now <= _LONGEST_THROTTLE and re.search(r"retry (in|after) \d", evidence, re.I):
             retry_at = None  # a provider may say "retry in 5s" even when a daily quota is spent
-    return Verdict(kind, scope, retry_at, message, now, private=bool(rule and rule.private))
+    return Verdict(kind, scope, retry_at, message, now, private=complaint.private or bool(rule and rule.private))
+
+
+def _words_of_a_page(complaint: Complaint) -> str:
+    """What a proxy's HTML page says. Its styles often fill all that the rules see of a message."""
+    page = f"{complaint.text[:_LONGEST_PAGE]} {complaint.detail[:_LONGEST_PAGE]}"
+    if not re.search("<html", page, re.I):
+        return ""
+    words = re.sub(r"(?is)<(style|script)\b.*?(</\1>|\Z)|<[^<>]*>", " ", page)
+    return " ".join(words.split())[:LONGEST_MESSAGE]
 
 
 def matching_rule(wordings: Iterable[Rule], text: str) -> Rule | None:
@@ -126,8 +150,8 @@ def matching_rule(wordings: Iterable[Rule], text: str) -> Rule | None:
     return next((rule for rule in in_order if re.search(rule.pattern, text, re.I)), None)
 
 
-def declared_rule(declared: Declared, text: str) -> Mapping[str, Any] | None:
-    return next((rule for rule in declared if re.search(rule["match"], text, re.I)), None)
+def declared_rule(declared: Declared, text: str) -> "OwnRule | None":
+    return next((rule for rule in declared if rule.start_in(text) is not None), None)
 
 
 def by_status(status: int | None) -> str | None:

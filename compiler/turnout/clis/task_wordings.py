@@ -4,8 +4,25 @@ from turnout.clis.failures import TASK_FAILED
 from turnout.clis.rules import rules
 
 # fmt: off
-# Content refusals. Gateways send them under any status, so they are decisive: a missed refusal would be taken to
-# another vendor.
+_STOPPED = r"(?<![a-z])(block(ed|s)?|reject(ed)?|refused?|denied|violat\w{1,5}|prohibited|stopped|prevented|triggered)"
+_FOUND = r"(?<![a-z])(detected|found|contains?|containing|match(ed|es)?|flagged)"
+_GUARDS = (
+    r"(guard[ _-]?rails?|model[ _-]?armor|(prompt|llama|llm|ai)[ _-]?(guard|shield|firewall|defense)|prisma airs"
+    r"|zscaler|netskope|forcepoint|purview|lakera|presidio|nightfall|content[ _](safety|inspection|scan\w{0,4}))"
+)
+_SECRETS = (
+    r"((?<![a-z])(pii|phi|ssn)(?![a-z])|personal(ly identifiable)? (data|information)|credit[ _]card number"
+    r"|(sensitive|confidential|classified|proprietary|customer|restricted)[ _](data|info)|prompt[ _]injection"
+    r"|jailbreak|(banned|blocked|forbidden|denied)[ _](key)?(word|topic|phrase|term|entity))"
+)
+_CONTENT = r"\b(prompt|request|message|content|input|output|response|upload)s?\b"
+# A guard or a policy may also turn away a caller or a model, whatever the content. Another element may then serve.
+_OF_NO_CALLER = (
+    r"^(?!.*(\b(ip|ips|region|country|location|certificate)\b(?![\"':=])|not authori[sz]ed to perform|no endpoints"
+    r"|\bmodel\b~not (allowed|permitted|approved)|rate.?limit(ed| exceeded| reached))).*?"
+)
+# Refusals of the content, by a model or a gateway. Gateways send them under any status, so they are decisive: a missed
+# refusal would be taken to another vendor.
 REFUSED = rules(TASK_FAILED, {
     r"content[_ ]?(filter|moderat|(management |safety )?polic)": "Output blocked by content filtering policy",
     r"(?<!fair )usage (polic|guideline)": "Content violates usage guidelines.",
@@ -19,8 +36,22 @@ REFUSED = rules(TASK_FAILED, {
     r"new_sensitive": "output new_sensitive (1027)",
     r"content exists risk": "Content Exists Risk",
     r"considered high risk": "The request was rejected because it was considered high risk",
+    r"(?<![a-z])(dlp|data[ _-](loss|leak(age)?|exfiltration))(?![a-z.])": "Request blocked by DLP policy",
+    r"guardrail[ _]?(interven|raised)": "GuardrailRaisedException",
+    r"hooks_failed": '{"type":"hooks_failed"}',
+    r"ResponsibleAIPolicy": '{"code":"ResponsibleAIPolicyViolation"}',
+    rf"{_OF_NO_CALLER}({_STOPPED}.{{0,200}}{_GUARDS}|{_GUARDS}.{{0,200}}"
+    rf"({_STOPPED}|detected|flagged|checks? .{{0,30}}failed))": "Violated guardrail policy",
+    rf"({_STOPPED}|{_FOUND})~{_SECRETS}": "The request contains sensitive data",
+    rf"{_SECRETS}~({_STOPPED}|{_FOUND}|not (allowed|permitted))": "PII detected",
+    r"\b(secret|credential|password|private key)s? (was |were )?detected": "Secret detected in the prompt",
+    rf"{_CONTENT} (contains?|includes?|appears to contain) (an? )?(\w{{1,12}} )?(secret|credential|password)s?\b":
+        "The prompt contains a secret",
+    rf"{_OF_NO_CALLER}{_CONTENT}~{_STOPPED}~\b(security|compliance|privacy|data( \w{{1,12}})?|acceptable use|ai use)"
+    r" (polic|rule|configuration|filter)": "Response blocked due to security configurations",
+    r"\bprompt\b~\b(blocked|rejected|denied|violates)\b~\bpolic(y|ies)": "This prompt was denied by company policy",
     r"(敏感|违规)(内容|词|信息)": "系统检测到输入或生成内容可能包含不安全或敏感内容",
-}, decisive=True)
+}, decisive=True, refused=True)
 
 TOO_LONG = rules(TASK_FAILED, {
     r"(prompt|input|conversation|context|session|messages?)( length)?( is| are)? too (long|large)":

@@ -117,6 +117,9 @@ ALIBABA = [
 ]
 
 AMAZON = [
+    *rules(QUOTA, {
+        r"too many (tokens|requests) per day": "Too many tokens per day, please wait before trying again.",
+    }, MODEL),
     *rules(RATE_LIMITED, {
         r"too many tokens, please wait": "Too many tokens, please wait before trying again.",
     }),

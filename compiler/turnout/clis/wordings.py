@@ -37,6 +37,10 @@ COMMON = [
         r"(disabled|suspended|banned)~for violat": "disabled in this account for violation of Terms of Service.",
         r"(deactivated_workspace|account_deactivated)": '{"detail":{"code":"deactivated_workspace"}}',
     }, decisive=True),
+    # No wait would let this request through, and smaller ones are not held up.
+    *rules(RATE_LIMITED, {
+        r"request too large~per[ _-]?(min|hour|day)": "Request too large for gpt-5 on tokens per min (TPM)",
+    }, private=True),
     *rules(RATE_LIMITED, {
         r"per[ _-]?min(ute)?(?![a-z])(?!.{0,900}per ?day)": "on tokens per minute (TPM): Limit 6000, Requested 12328",
     }),
@@ -49,6 +53,15 @@ COMMON = [
         r"invalid configuration": "Invalid configuration in /home/user/.gemini/settings.json",
         r"error loading config": "Error loading config.toml: string values must be quoted",
     }),
+    # One bad reply says nothing of the replies that other jobs would get.
+    *rules(OVERLOADED, {
+        r"(model|provider) returned (an empty|no) (response|reply|output)": "The model returned an empty response",
+        r"(malformed|unexpected)[ _](function|tool)[ _]call": "Model stream ended with malformed function call.",
+    }, private=True),
+    *rules(UNREACHABLE, {
+        r"stream was invalid": "Model stream was invalid or completed without valid content.",
+        r"model stream ended with(out| an invalid)": "Model stream ended without a finish reason.",
+    }, private=True),
     *MALFORMED,
     *rules(QUOTA, {
         r"(insufficient|not enough)[_ ](\w{1,12}[_ ]){0,3}(quota|credits?|balance|funds)": "Insufficient account funds",
@@ -72,6 +85,8 @@ COMMON = [
         r"(spend(ing)?|credit|billing( hard)?)[ _]?(limit|cap\b)": "Your API project has reached its spend limit.",
         r"(hour|daily|weekly|monthly|session) (\w{1,12} )?(limit|cap)\b~(reached|exceeded|exhausted)":
             "5-hour limit reached",
+        r"(reached|exceeded|exhausted)~\b(daily|weekly|monthly) (\w{1,12} ){0,2}(limit|quota|cap\b)":
+            "Number of request tokens has exceeded your daily rate limit",
         r"usage[ _]?(limit|exceeded|quota)": "Free usage exceeded, subscribe to Go",
         r"quota[ _](has been |is )?(exceeded|exhausted|reached)":
             "Quota exceeded. Check your plan and billing details.",
@@ -106,6 +121,8 @@ COMMON = [
             "Could not load Google Cloud credentials",
         r"(valid|lack an?)( \w{1,12}){0,3} (licen[sc]e|subscription)":
             "You do not have a valid license of this product.",
+        r"(not (available|supported|permitted)|unavailable|blocked|restricted) (in|from|for) (your|this) "
+        r"(region|country|location|territory|jurisdiction)": "This service is not available in your region",
         r"account is not (eligible|authori[sz]ed)": "Your account is not authorized to invoke this API operation.",
     }),
     *rules(MODEL_UNAVAILABLE, {
@@ -163,7 +180,6 @@ COMMON = [
         r"connection[ _]?(was )?(forcibly )?(refused|reset|failed|error|closed|timed out|lost|terminat)":
             "Connection reset by server",
         r"failed to fetch\b(?! [\w'])": "Failed to fetch",
-        r"stream was invalid": "Model stream was invalid or completed without valid content.",
         r"fetch failed": "fetch failed sending request",
         r"request to http\S{1,300} failed":
             "request to https://cloudcode-pa.googleapis.com/v1internal:countTokens failed, reason: ",
@@ -176,7 +192,7 @@ COMMON = [
         r"premature close": "[API Error: Premature close]",
         r"network[ _](error|is unreachable)": "Provider finish_reason: network_error",
         r'(^|: "?)terminated("|\]?$)': "[API Error: terminated]",
-        r"stream ended with(out| an invalid)": "Model stream ended without a finish reason.",
+        r"stream ended with(out| an invalid)": "Stream ended without finish_reason",
     }),
 ]
 # fmt: on

@@ -38,14 +38,22 @@ from turnout.clis.failures import (
 )
 from turnout.clis.fields import Document, get, items, mapping, number, text, total, whole
 from turnout.clis.message_stream import MessageStreamReader, said_in
-from turnout.clis.reader import Tools, is_prose, plan
+from turnout.clis.reader import STOPPED_ON_A_CALL, Tools, is_prose, plan
 from turnout.clis.rules import classes, matching_rule, rules
 
 # fmt: off
 RULES = [
+    *rules(AUTH, {
+        r"another claude code process is refreshing":
+            "Failed to refresh OAuth token: another Claude Code process is refreshing it",
+    }, private=True),
+    *rules(QUOTA, {
+        r"^(claude )?[a-z]+ [\d.]+ requires (usage credits|extra usage)": "Fable 5.1 requires usage credits",
+    }, MODEL),
     *rules(QUOTA, {
         r"seat type doesn't include": "Your seat type doesn't include usage credits",
         r"usage allocation": "Your usage allocation has been disabled by your admin",
+        r"^you've (hit|reached) your\b(?!.{0,50}(limit|quota|usage|context|turn))": "You've reached your team's budget",
     }),
     *rules(AUTH, {
         r"disabled organization": "Your ANTHROPIC_API_KEY belongs to a disabled organization",
@@ -53,7 +61,7 @@ RULES = [
         r"can't use your claude subscription": "Claude Code can't use your Claude subscription, usually because",
         r"· fix (the environment|external)": "Invalid ANTHROPIC_CUSTOM_HEADERS · Fix the environment variable",
         r"(run|then) /login\b": "In a sandbox, run claude outside it · Otherwise, retry, then /login",
-        r"failed to refresh oauth": "Failed to refresh OAuth token: another Claude Code process is refreshing it",
+        r"failed to refresh oauth": "Failed to refresh OAuth token",
     }),
     *rules(MODEL_UNAVAILABLE, {
         r"issue with the selected model": "There's an issue with the selected model (claude-sonnet-4-6).",
@@ -127,9 +135,13 @@ _TASKS_OWN = classes({
 # fmt: on
 _OVERFLOWS = """prompt_too_long message_over_context_limit request_too_large autocompact_thrashing blocking_limit
     rapid_refill_breaker"""
+# A notice of a usage limit: what has run out, and then any advice.
 _LIMIT = (
-    r"(You['’]ve hit your [\w .]{0,30}limit|You['’]re out of extra usage|[\w -]{1,20} limit reached)"
-    r"( [·∙] (([\w ]{0,30} )?resets? [\w:, ]{1,30}( \([\w/+-]+\))?|raise it at \S+|/[\w /-]{1,60}))*"
+    r"(You['’]ve (hit|reached) your( [\w .'’$-]{0,40}(limit|budget|cap|allowance|allocation))?"
+    r"|(You['’]re|Your \w+ is) out of (extra )?usage( credits)?|[\w -]{1,20} limit reached"
+    r"|Your [\w '’]{0,20}(seat|usage) \w+ (doesn['’]t include|has been disabled|is set to) [\w $]{1,30}"
+    r"|[A-Z]\w+ [\d.]+ requires usage credits|This service is disabled for your \w+)"
+    r"( [·∙] [^\n]{1,200}|\. (Run |Use |Switch |/)[^\n]{1,200}|\.)?"
 )
 _STATUS_PHRASE = r"(Overloaded|Internal server error|Service Unavailable|Bad Gateway|Too Many Requests|Unauthorized)"
 # In text mode, an error stands on stdout in place of the answer.
@@ -175,28 +187,63 @@ class OwnReader(MessageStreamReader):
         self._denied: set[str] = set()
         self._todos: dict[str, Document] = {}
         self._tasks, self._wakeup = 0, 0.0
+        self._stopped_tasks: set[str] = set()
+        self._retried = Complaint("")  # the last failed request in the session file
+        self._hook_objects = False  # a Stop hook has sent the agent back to work, and it has called no tool since
 
     def event(self, event: Document) -> Iterable[Event] | None:
         if event.get("type") == "rate_limit_event":
             return self._rate_limit(mapping(event, "rate_limit_info"))
+        if event.get("type") == "user" and not event.get("parent_tool_use_id"):
+            self._hook_objects |= said_in(event).startswith("Stop hook feedback")
         return super().event(event)
 
     def system(self, event: Document) -> Iterator[Event]:
         match event.get("subtype"):
             case "api_retry":
-                tag, status = text(event, "error"), whole(event, "error_status")
-                complaint = self._complaint(event, f"{tag} (status {status})" if status else "no response")
-                complaint = complaint if status else complaint._replace(fallback=UNREACHABLE)
-                yield Retry(complaint, (number(event, "retry_delay_ms") or 0) / 1000)
+                yield Retry(self._retry(event), (number(event, "retry_delay_ms") or 0) / 1000)
+            case "task_started" if event.get("is_backgrounded"):
+                self.subagents |= _subagents_among([event])
+            case "task_notification" | "task_updated":
+                self._note_end(text(event, "task_id"), text(event, "status") or text(event, "patch", "status"))
+            case "notification" if event.get("key") == "stop-hook-block-cap":
+                self._hook_objects = True
             case "background_tasks_changed":
+                running = _subagents_among(items(event, "tasks"))
+                self._stopped_tasks = (self._stopped_tasks | self.subagents) - running
+                self.subagents |= running
                 self._tasks = sum(not get(each, "ambient") for each in items(event, "tasks"))
                 yield Background(self._tasks, self._wakeup)
             case "permission_denied":
                 self._denied.add(text(event, "tool_use_id"))
             case "status" if whole(event, "compact_output_chars"):
                 yield Activity()
-            case _:
-                yield Model(text(event, "fallback_model"))
+            case _ if event.get("scope") != "local":  # a local fallback is a subagent's
+                yield Model(text(event, "fallback_model"), changed="fallback_model" in event)
+
+    def session_record(self, record: Document) -> Iterable[Event]:
+        """Only the session file has the words of an error that Claude Code retries. They explain the next retry."""
+        if record.get("subtype") == "api_error" and not record.get("isSidechain"):
+            self._retried = Complaint(text(record, "error", "message"), whole(record, "error", "status"))
+        return ()
+
+    def _retry(self, event: Document) -> Complaint:
+        if event.get("attempt") == 1:
+            self._retried = Complaint("")
+        if not (status := whole(event, "error_status")):
+            return self._complaint(event, "no response")._replace(fallback=UNREACHABLE)
+        words = self._retried.text if self._retried.status == status else ""
+        return self._complaint(event, words or f"{text(event, 'error')} (status {status})")
+
+    def _note_end(self, task: str, status: str) -> None:
+        """Claude Code stops a subagent that it is tired of waiting for, and then reports success.
+
+        So one that was stopped is still owed, until the agent shows that it knows.
+        """
+        if status in ("completed", "failed"):
+            self.subagents.discard(task)
+        elif status in ("stopped", "killed"):
+            self._stopped_tasks.add(task)
 
     def assistant(self, event: Document) -> Iterator[Event]:
         if text(event, "error"):
@@ -204,9 +251,12 @@ class OwnReader(MessageStreamReader):
             yield Error(self._failure, final=False)
         elif text(event, "message", "model") != "<synthetic>":
             self._limit, self._failure, self._compaction_failed = None, None, False
+            self.subagents -= self._stopped_tasks
+            self._stopped_tasks.clear()
             yield from super().assistant(event)
 
     def tool_result(self, call: ToolCall, result: ToolResult, event: Document) -> Iterator[Event]:
+        self._hook_objects = False
         denied = call.id in self._denied or "No such tool available" in result.output[:60]
         code = re.match(r"Exit code (\d{1,3})\b", result.output) if result.failed else None
         details = mapping(event, "tool_use_result")
@@ -249,6 +299,10 @@ class OwnReader(MessageStreamReader):
             yield Error(Complaint(f"it sent no request to the model. {reason}".strip(), kind=TASK_FAILED))
         elif text(event, "terminal_reason").startswith(("aborted", "hook_stopped", "stop_hook")):
             yield self._ending(event, f"the turn was stopped ({event['terminal_reason']})")
+        elif self._hook_objects and not answer.strip():
+            yield Error(Complaint("a Stop hook would not let it finish, and it gave no answer", kind=TASK_FAILED))
+        elif self._stopped_on_a_call(event):
+            yield Error(Complaint(STOPPED_ON_A_CALL), final=False)
         else:
             used = mapping(event, "modelUsage")
             yield Model(next(iter(used)) if len(used) == 1 else "")
@@ -256,6 +310,12 @@ class OwnReader(MessageStreamReader):
                 answer if "result" in event else None,
                 used_tools=not self.shows_its_calls and (whole(event, "num_turns") or 0) > 1,
             )
+
+    def _stopped_on_a_call(self, result: Document) -> bool:
+        if text(result, "terminal_reason").startswith("tool_deferred"):
+            return True
+        ended_on_one = result.get("stop_reason") == "tool_use" and "structured_output" not in result
+        return ended_on_one and (bool(self._open_calls) or not self.shows_its_calls)
 
     def error_on_stdout(self, stdout: str, *, failed: bool) -> bool:
         if failed and not is_prose(stdout) and (re.match(_OPENINGS, stdout) or matching_rule(RULES, stdout[:80])):
@@ -318,8 +378,17 @@ class OwnReader(MessageStreamReader):
             kind = UNREACHABLE
         if self._limit and (kind in (QUOTA, RATE_LIMITED) or status == 429 or "limit" in message):
             return self._limit._replace(text=message)
-        overflowed = text(event, "api_error") in _OVERFLOWS.split()
-        return Complaint(message, status, text(event, "api_error_type"), kind or None, overflowed=overflowed)
+        # The rules know a refusal by this name, whatever its words.
+        name = text(event, "api_error")
+        detail = f"{text(event, 'api_error_type')} {name if name == 'dlp_request_denied' else ''}"
+        complaint = Complaint(message, status, detail.strip(), kind or None)
+        return complaint._replace(overflowed=name in _OVERFLOWS.split(), private=name == "empty_completion")
+
+
+def _subagents_among(tasks: Iterable[object]) -> set[str]:
+    """A command may be left running on purpose, as a server is. A subagent or a workflow is meant to finish."""
+    agents = (each for each in tasks if text(each, "task_type") in ("local_agent", "local_workflow"))
+    return {text(each, "task_id") for each in agents if not get(each, "ambient")}
 
 
 def _family_in(window: str) -> str:

@@ -74,6 +74,8 @@ RULES = [
     }),
     *rules(OVERLOADED, {
         r"no response was returned": "No response was returned. Send your message again to retry.",
+    }, private=True),
+    *rules(OVERLOADED, {
         r"due to a transient api error": "Request failed due to a transient API error. Retrying...",
     }),
     *rules(UNREACHABLE, {

@@ -8,7 +8,7 @@ from turnout.clis.builtin.copilot.work import Work
 from turnout.clis.events import Activity, Complaint, Done, Error, Event, Model, Retry, Session, Text, Usage
 from turnout.clis.failures import TASK_FAILED
 from turnout.clis.fields import Document, get, items, mapping, text, total, whole
-from turnout.clis.reader import Reader
+from turnout.clis.reader import STOPPED_ON_A_CALL, Reader
 
 _EVENT = r"(session|assistant|model|tool|user|subagent|system|agent)\.\w+|abort"
 _SUMMARY = r"(Changes|Duration|Tokens|Resume|Requests|AI (Credits|Units)) {2,}\S"
@@ -27,6 +27,8 @@ class OwnReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._work = Work()
+        self.subagents = self._work.subagents
+        self._awaits_a_tool = False  # the last reply asked for a tool, and nothing has come of that yet
         self._is_open = self._has_asked = self._was_aborted = self._is_done = False
         self._streamed: list[str] = []  # streamed text that no `assistant.message` has repeated yet
         self._reply_goes_on = False
@@ -78,6 +80,10 @@ class OwnReader(Reader):
                 yield self._fail(Complaint(text(data, "message"), kind=TASK_FAILED))
             case "session.task_complete" if data.get("success") is not False and text(data, "summary"):
                 yield Text(text(data, "summary"))
+            case "session.model_change" if _is_its_own_switch(data):
+                yield Model(text(data, "newModel"), changed=True)
+            case "tool.execution_start" | "tool.execution_complete":
+                self._awaits_a_tool = False
             case "abort":
                 self._was_aborted = True
 
@@ -85,6 +91,7 @@ class OwnReader(Reader):
         said, self._has_asked, self._failed_request = text(data, "content"), True, None
         yield from self._survived()
         yield Model(text(data, "model"))
+        self._awaits_a_tool = bool(items(data, "toolRequests"))
         if said == _FILTERED and not items(data, "toolRequests"):  # the CLI's own notice, sent as if it were the answer
             yield self._fail(Complaint(said, kind=TASK_FAILED))
         elif said.strip():
@@ -123,6 +130,8 @@ class OwnReader(Reader):
             yield Error(self._failed_request or Complaint("its turn was stopped" * self._was_aborted))
         elif not self._has_asked:  # a hook, or a command such as /compact
             yield Error(Complaint("it sent no request to the model", kind=TASK_FAILED))
+        elif self._awaits_a_tool:
+            yield Error(Complaint(STOPPED_ON_A_CALL))
         else:
             self._is_done = True
             yield Done()
@@ -163,6 +172,12 @@ class OwnReader(Reader):
     def complaint(self, message: str) -> Complaint:
         notice = re.search(_RETRYING, message)
         return errors.from_words(notice[1] if notice else message)
+
+
+def _is_its_own_switch(change: Document) -> bool:
+    """The CLI reports the model that it begins with, and a new effort, in the same way."""
+    is_unasked = bool(change.get("cause")) or change.get("source") == "automatic"
+    return is_unasked and change.get("previousModel") != change.get("newModel")
 
 
 def _is_the_main_agents(request: Document) -> bool:

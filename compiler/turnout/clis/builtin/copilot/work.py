@@ -23,6 +23,7 @@ class Work:
     def __init__(self) -> None:
         self._calls: dict[str, ToolCall] = {}
         self._background: set[str] = set()
+        self.subagents: set[str] = set()
         self._todos: list[tuple[Any, ...]] = []
 
     def events(self, kind: str, data: Document) -> Iterator[Event]:
@@ -32,8 +33,10 @@ class Work:
             case "tool.execution_complete":
                 yield from self._result(data)
             case "subagent.started" if data.get("executionMode") == "background":
+                self.subagents.add(text(data, "toolCallId"))
                 yield from self._now_awaited(self._background | {text(data, "toolCallId")})
             case "subagent.completed" | "subagent.failed":
+                self.subagents.discard(text(data, "toolCallId"))
                 yield from self._now_awaited(self._background - {text(data, "toolCallId")})
             case "system.notification":
                 yield from self._now_awaited(self._background - {text(data, "kind", "shellId")})

@@ -21,8 +21,8 @@ from turnout.clis.events import (
 )
 from turnout.clis.failures import AUTH, LAUNCH_FAILED, MODEL_UNAVAILABLE, OVERLOADED, QUOTA, RATE_LIMITED, TASK_FAILED
 from turnout.clis.fields import Document, get, items, mapping, text, whole
-from turnout.clis.reader import Reader, Tools, plan
-from turnout.clis.rules import classes, rules
+from turnout.clis.reader import NO_REPLY_TO_A_TOOL, Reader, Tools, plan, tokens_written
+from turnout.clis.rules import classes, rules, status_of
 
 # fmt: off
 RULES = [
@@ -38,11 +38,11 @@ RULES = [
         r"exceeded the token limit": "Model response was truncated because it exceeded the token limit.",
     }),
     *rules(OVERLOADED, {
-        r"empty response": "The model returned an empty response with no text or thoughts.",
-        r"no final response": "The model returned reasoning thoughts but no final response text.",
         r"failed with 5xx": "Attempt 1 failed with 5xx error. Retrying with backoff...",
-        r"with (malformed function|unexpected tool) call": "Model stream ended with malformed function call.",
     }),
+    *rules(OVERLOADED, {
+        r"no final response": "The model returned reasoning thoughts but no final response text.",
+    }, private=True),
     *rules(LAUNCH_FAILED, {
         r"in a trusted directory": "Gemini CLI is not running in a trusted directory.",
     }, private=True),
@@ -81,12 +81,13 @@ class OwnReader(Reader):
         super().__init__()
         self._open_tools = 0
         self._last = ""  # the type of the last event that was part of the conversation
-        self._problem = self._notice = ""
+        self._problem = self._notice = self._model = ""
 
     def event(self, event: Document) -> Iterable[Event] | None:
         match event.get("type"):
             case "init":
-                return [Session(text(event, "session_id")), Model(text(event, "model"))]
+                self._model = text(event, "model")
+                return [Session(text(event, "session_id")), Model(self._model)]
             case "message" if event.get("role") == "assistant":
                 self._last = "text" if text(event, "content").strip() else self._last
                 return [Text(text(event, "content"), continues=True)]
@@ -103,7 +104,8 @@ class OwnReader(Reader):
                 return []
             case "result":
                 stats = mapping(event, "stats")
-                return [Usage(whole(stats, "input_tokens"), whole(stats, "output_tokens")), *self._ending(event)]
+                usage = Usage(whole(stats, "input_tokens"), tokens_written(stats))
+                return [usage, *self._other_model(mapping(stats, "models")), *self._ending(event)]
             case None if get(event, "error", "type"):  # this case and the next read `-o json`
                 return self._ending(event)
             case None if "response" in event and "stats" in event:
@@ -119,6 +121,13 @@ class OwnReader(Reader):
         if call.name == "write_todos":
             yield plan(items(call.input, "todos"), "description")
 
+    def _other_model(self, used: Document) -> Iterator[Model]:
+        """Only the counts of tokens show a change of model. Tools use models too, so the given one must be absent."""
+        written = {name: tokens for name, each in used.items() if (tokens := whole(each, "output_tokens"))}
+        is_a_model = self._model.startswith("gemini-")  # and not an alias, such as `auto`
+        if is_a_model and written and not any(name.startswith(self._model) for name in written):
+            yield Model(max(written, key=written.__getitem__), changed=True)
+
     def _ending(self, result: Document) -> Iterator[Event]:
         kind = text(result, "error", "type")
         if kind == "FatalCancellationError":
@@ -127,9 +136,11 @@ class OwnReader(Reader):
             complaint = self.complaint(text(result, "error", "message"))
             status = whole(result, "error", "code") or 0
             typed = complaint._replace(kind=_TYPES.get(kind), fallback=_LOOSE_TYPES.get(kind))
+            typed = typed._replace(private=kind == "INVALID_STREAM")
             yield Error(typed._replace(status=status if 400 <= status < 600 else None))
         elif result.get("status") != "success":  # the model's reply was still invalid after the retries
-            yield Error(Complaint(self._problem, fallback=OVERLOADED if self._problem else None))
+            problem = Complaint(self._problem, fallback=OVERLOADED if self._problem else None)
+            yield Error(problem._replace(private=not status_of(problem)))
         else:
             yield self._success(mapping(result, "stats"))
 
@@ -142,7 +153,7 @@ class OwnReader(Reader):
                 Complaint("it sent no request: the prompt is too long, or a hook stopped it", kind=TASK_FAILED)
             )
         if self._last == "tool_result":
-            return Error(Complaint("it stopped after a tool call, with no reply from the model"))
+            return Error(Complaint(NO_REPLY_TO_A_TOOL))
         return Done()
 
     def stderr(self, line: str) -> Iterator[Event]:

@@ -36,7 +36,7 @@ from turnout.clis.failures import (
     UNREACHABLE,
 )
 from turnout.clis.fields import Document, get, items, mapping, number, text, whole
-from turnout.clis.reader import Reader, Tools, usage_after
+from turnout.clis.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Tools, usage_after
 from turnout.clis.rules import rules
 
 # fmt: off
@@ -51,6 +51,14 @@ RULES = [
     *rules(LAUNCH_FAILED, {
         r"failed to load extension": 'Error: Failed to load extension "/home/user/.pi/agent/extensions/own.ts"',
     }),
+    # Jobs that start or renew a login at the same moment race for the file of logins.
+    *rules(AUTH, {
+        r"(lock file is already being held|\bELOCKED\b)":
+            "Credential store read failed for x: Lock file is already being held",
+        r"(auth storage lock|lock was compromised|update lock within the stale)": "Auth storage lock was compromised",
+        r"refresh[ _]token.{0,30}(reused|already (been )?used)":
+            "OAuth refresh failed for openai: refresh_token_reused",
+    }, private=True),
     *rules(AUTH, {
         r"no models available\. use /login":
             "No models available. Use /login to log into a provider via OAuth or API key.",
@@ -83,8 +91,12 @@ RULES = [
         r"prompt exceeds max length": "Prompt exceeds max length",
     }, overflowed=True),
     *rules(OVERLOADED, {
-        r"provider (finish_reason|stopped with): (error|malformed_response)": "Provider finish_reason: error",
-        r"provider returned (an )?(error$|empty response)": "Provider returned an empty response",
+        r"provider (finish_reason|stopped with): malformed_response": "Provider stopped with: MALFORMED_RESPONSE",
+        r"provider returned (an )?empty response": "Provider returned an empty response",
+    }, private=True),
+    *rules(OVERLOADED, {
+        r"provider (finish_reason|stopped with): error": "Provider finish_reason: error",
+        r"provider returned (an )?error$": "Provider returned error",
         r'^\{"type": ?"error", ?"error": ?\{"type": ?"api_error", ?"message": ?"unable to complete':
             '{"type":"error","error":{"type":"api_error","message":"Unable to complete this request right now."}}',
     }),
@@ -107,6 +119,7 @@ _LONG_WAIT = r"Server requested (\d{1,7})s retry delay \(max: \d+s\)\.? ?"
 _REFUSALS = r"(?i)refusal|sensitive|content_filter(ed)?|guardrail_intervened|safety|prohibited_content"
 _DENIAL = r"Denied by the role: |Tool \S+ not found$|Tool execution was blocked"
 _FAILED_RECOVERY = "Context overflow recovery failed: "
+_NEVER_RAN = Error(Complaint(STOPPED_ON_A_CALL))
 _QUIET_EVENTS = """agent_start turn_start turn_end tool_execution_update auto_retry_end entry_appended
     queue_update session_info_changed thinking_level_changed summarization_retry_scheduled
     summarization_retry_attempt_start summarization_retry_finished"""
@@ -129,6 +142,8 @@ class OwnReader(Reader):
         self._answer = self._model = self._retried = ""
         # How the last reply ended. Until `agent_settled`, pi may still retry, compact or be given more to do.
         self._ending: Done | Error | None = None
+        self._wrong_model: Error | None = None
+        self._has_used_a_tool = self._has_answered = False
 
     def complaint(self, message: str) -> Complaint:
         if wait := re.match(_LONG_WAIT, message):
@@ -144,7 +159,7 @@ class OwnReader(Reader):
                 return []  # pi echoes the system prompt, the task and each tool's result
             case "message_start":
                 self._ending = None
-                return [Activity()] * (message.get("stopReason") not in ("error", "aborted"))
+                return self._reply_begins(message)
             case "message_update" | "compaction_start":
                 return [Activity()]
             case "message_end":
@@ -152,6 +167,9 @@ class OwnReader(Reader):
             case "tool_execution_start":
                 return [self.tool_call(text(event, "toolCallId"), text(event, "toolName"), mapping(event, "args"))]
             case "tool_execution_end":
+                self._has_used_a_tool = True
+                if self._ending == _NEVER_RAN:
+                    self._ending = Done(self._answer)  # a tool may end the run
                 return _tool_result(event)
             case "auto_retry_start":
                 self._retried = text(event, "errorMessage")
@@ -165,12 +183,20 @@ class OwnReader(Reader):
 
     def _end(self, event: Document) -> Iterator[Event]:
         has_settled = event["type"] == "agent_settled"
+        if self._wrong_model:
+            return
         if isinstance(self._ending, Error) and not event.get("willRetry"):
             yield self._ending._replace(final=has_settled)
         elif event.get("aborted"):
             yield Error(Complaint("the run was aborted"))
         elif has_settled and self._ending is not None:
             yield self._ending
+
+    def _reply_begins(self, message: Document) -> Iterator[Event]:
+        if message.get("stopReason") not in ("error", "aborted"):
+            yield Activity()
+        if not self._model:
+            yield from self._note_model(message)
 
     def _reply(self, message: Document) -> Iterator[Event]:
         yield from self._note_model(message)
@@ -180,12 +206,19 @@ class OwnReader(Reader):
             self._ending = Error(self._failure(message))
             return
         said = _text_of(message)
+        self._has_answered = reason == "stop" and (self._has_answered or bool(said.strip()))
         self._answer, self._retried = said if said.strip() else self._answer, ""
         yield Text(said) if said.strip() else Activity(completed=True)
-        cut_off = Error(Complaint("the reply was cut off, with reason length", kind=TASK_FAILED))
-        # `Done` repeats the answer. pi's `agent_end` holds the whole conversation and may be too long to read, and
-        # after such an event Turnout would otherwise take the answer for lost.
-        self._ending = cut_off if reason == "length" else Done(self._answer)
+        if reason == "length":
+            self._ending = Error(Complaint("the reply was cut off, with reason length", kind=TASK_FAILED))
+        elif reason == "toolUse":
+            self._ending = _NEVER_RAN
+        elif self._has_used_a_tool and not self._has_answered:  # pi takes any empty reply for the end of the work
+            self._ending = Error(Complaint(NO_REPLY_TO_A_TOOL))
+        else:
+            # `Done` repeats the answer. pi's `agent_end` holds the whole conversation and may be too long to read, and
+            # after such an event Turnout would otherwise take the answer for lost.
+            self._ending = Done(self._answer)
 
     def _failure(self, message: Document) -> Complaint:
         words = text(message, "errorMessage") or f"its reply ended with reason {text(message, 'stopReason')}"
@@ -198,13 +231,22 @@ class OwnReader(Reader):
             complaint._replace(fallback=OVERLOADED if complaint.status else UNREACHABLE) if was_retried else complaint
         )
 
-    def _note_model(self, message: Document) -> Iterator[Model]:
-        """Reports the model that answered. A name that only adds to the one asked for, such as a date, is ignored."""
-        name, served = text(message, "model"), text(message, "responseModel")
-        model = f"{text(message, 'provider')}/{served if served and name not in served else name}"
-        if name and model != self._model:
+    def _note_model(self, message: Document) -> Iterator[Event]:
+        """Reports the model that answers, and fails the attempt if pi has begun with another than it was given.
+
+        pi takes any model whose name contains the given one. If the server picks another, that is only reported.
+        """
+        vendor, name, served = (text(message, key) for key in ("provider", "model", "responseModel"))
+        if not name:
+            return
+        if self.given_model and not self._model and not _is_named(self.given_model, vendor, name):
+            words = f"it chose the model {vendor}/{name}, and not {self.given_model}. Check the name in the policy"
+            self._wrong_model = Error(Complaint(words, kind=MODEL_UNAVAILABLE, private=True))
+            yield self._wrong_model
+        is_replaced = bool(served) and name not in served  # a name that only adds a date is the same model
+        if (model := f"{vendor}/{served if is_replaced else name}") != self._model:
             self._model = model
-            yield Model(model)
+            yield Model(model, changed=is_replaced)
 
     def _count(self, usage: Document) -> Iterator[Usage]:
         if whole(usage, "totalTokens"):
@@ -219,6 +261,12 @@ class OwnReader(Reader):
         if isinstance(self._ending, Error) and words.startswith(_FAILED_RECOVERY):
             cause = re.sub(r"^[\w ]*ummarization failed: ", "", words.removeprefix(_FAILED_RECOVERY))
             self._ending = Error(self.complaint(cause)._replace(fallback=TASK_FAILED, overflowed=True))
+
+
+def _is_named(given: str, vendor: str, name: str) -> bool:
+    """Whether the given name is this model's, but for the vendor, a level of thinking, or the date of a snapshot."""
+    wanted = re.escape(re.sub(r":(off|minimal|low|medium|high|xhigh|max)$", "", given, flags=re.I))
+    return any(re.fullmatch(rf"{wanted}(-\d{{8}})?", each, re.I) for each in (name, f"{vendor}/{name}"))
 
 
 def _status(message: str) -> int | None:

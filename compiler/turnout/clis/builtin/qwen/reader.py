@@ -23,7 +23,7 @@ from turnout.clis.events import (
 from turnout.clis.failures import AUTH, LAUNCH_FAILED, OVERLOADED, TASK_FAILED, TIMEOUT, UNREACHABLE
 from turnout.clis.fields import Document, get, items, mapping, text, whole
 from turnout.clis.message_stream import MessageStreamReader, said_in
-from turnout.clis.reader import Tools, plan
+from turnout.clis.reader import Tools, plan, tokens_written
 from turnout.clis.rules import rules
 
 # fmt: off
@@ -47,12 +47,13 @@ RULES = [
     *rules(OVERLOADED, {
         r"stream ended (with empty|after a tool)": "Model stream ended with empty response text.",
         r"model response (contained|continued|is an|leaked|started)": "Model response leaked thinking tags.",
-    }),
+    }, private=True),
 ]
 # fmt: on
 _ADVICE = (
     r"\n?(Possible quota limitations|Please wait and try again later\. To increase|Please retry after the reset).*"
 )
+_DENIAL = r"^Denied by the role: |permission was declined|denied by permission rules|not found in registry"
 _API_ERROR = rf"(✕ )?\[API Error: (?s:.*)\]({_ADVICE})?"
 
 
@@ -86,9 +87,13 @@ class OwnReader(MessageStreamReader):
                 yield Retry(Complaint("the stream was cut", kind=UNREACHABLE))
             case "task_started" | "task_notification" as change:
                 (self._tasks.add if change == "task_started" else self._tasks.discard)(text(data, "task_id"))
+                if change == "task_notification":
+                    self.subagents.discard(text(data, "task_id"))
+                elif text(data, "subagent_type"):
+                    self.subagents.add(text(data, "task_id"))
                 yield Background(len(self._tasks))
             case "model_fallback":
-                yield Model(text(data, "toModel"))
+                yield Model(text(data, "toModel"), changed=True)
 
     def assistant(self, event: Document) -> Iterator[Event]:
         self._last_reply_had_tokens = bool(whole(event, "message", "usage", "output_tokens"))
@@ -96,9 +101,7 @@ class OwnReader(MessageStreamReader):
             yield from super().assistant(event)
 
     def tool_result(self, call: ToolCall, result: ToolResult, event: Document) -> Iterator[Event]:
-        denied = result.failed and bool(
-            re.search(r"permission was declined|denied by permission rules|not found in registry", result.output[:300])
-        )
+        denied = result.failed and bool(re.search(_DENIAL, result.output[:300]))
         code = re.search(r"^Exit Code: (\d{1,3})$", result.output[-2000:], re.M) if result.failed else None
         ended_well = call.action == COMMAND and not (result.failed or call.input.get("is_background"))
         yield result._replace(exit_code=int(code[1]) if code else 0 if ended_well else None, denied=denied)
@@ -107,9 +110,7 @@ class OwnReader(MessageStreamReader):
 
     def result(self, event: Document) -> Iterator[Event]:
         usage, answer = mapping(event, "usage"), text(event, "result")
-        yield Usage(
-            whole(usage, "input_tokens"), whole(usage, "output_tokens"), None, ("input_tokens", "output_tokens")
-        )
+        yield Usage(whole(usage, "input_tokens"), tokens_written(usage), None, ("input_tokens", "output_tokens"))
         yield Background(0)  # Qwen Code prints one result, and does no work after it
         if "structured_result" in event and not event.get("is_error"):
             yield Done(json.dumps(event["structured_result"], ensure_ascii=False))
