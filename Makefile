@@ -7,6 +7,8 @@ PEERS := .tools/peers
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
 	@qwen-code/qwen-code@0.24.4 opencode-ai@1.19.5 @github/copilot@1.0.102 \
 	@earendil-works/pi-coding-agent@1.10.0 @moonshot-ai/kimi-code@2.1.0
+# It has the same command name as opencode 1, and so needs a folder of its own.
+OPENCODE_2 := @opencode/cli@2.2.5
 # Kilo's binary, from the package for this processor. The tests need no launcher around it.
 KILO = @kilocode/cli-linux-$(shell node -p process.arch)
 
@@ -101,5 +103,6 @@ $(PEERS)/bernstein:
 .tools/agents/installed: Makefile
 	@node -e 'parseInt(process.versions.node) >= 22 || (console.error("The agent CLIs need Node 22."), process.exit(1))'
 	npm install --silent --no-save --prefix .tools/agents $(AGENT_CLIS) $(KILO)@7.7.9
+	npm install --silent --no-save --prefix .tools/opencode2 $(OPENCODE_2)
 	ln -sf ../$(KILO)/bin/kilo .tools/agents/node_modules/.bin/kilo
 	@touch $@

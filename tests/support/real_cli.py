@@ -26,6 +26,7 @@ PROMPT = "Do the job."
 SPARE = "spare"  # A shell script that answers "done": a fallback that costs no time.
 
 _INSTALLED = os.environ.get("TURNOUT_TEST_CLIS") or str(REPOSITORY / ".tools/agents/node_modules/.bin")
+_OPENCODE_2 = REPOSITORY / ".tools/opencode2/node_modules/.bin/opencode"
 _NODE = shutil.which("node")
 
 
@@ -72,6 +73,14 @@ class IsolatedSite(Site):
         process = super().start(*arguments, program=[*self._namespace.enter, *program], **options)
         self._cleanup.callback(_end, process)
         return process
+
+    def upgrade_opencode(self, *, wrapped=False):
+        """Make `opencode` start version 2. Behind a wrapper, no file tells which version that is."""
+        assert _OPENCODE_2.exists(), "run it with `make test-agents`"
+        if wrapped:
+            self.script(self.bin / "opencode", f'exec "{_OPENCODE_2}" "$@"')
+        else:
+            (self.bin / "opencode").symlink_to(_OPENCODE_2)
 
     def stand_in(self, script=(), *branches):
         """A provider in this namespace, with no CLI pointed at it yet."""

@@ -1,5 +1,6 @@
 """One launch of one agent."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,9 +16,10 @@ from turnout.attempt.windows import with_exact_reset
 from turnout.base import places, secrets
 from turnout.base.process import Child
 from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Call
+from turnout.clis.cli import Call, Release, Rewrite
 from turnout.clis.delivery import deliver
 from turnout.clis.failures import LAUNCH_FAILED, TASK_FAILED, Verdict
+from turnout.clis.models import leaves_the_choice
 from turnout.clis.prepare import prepare
 from turnout.clis.sessions import Lost, PastSession
 from turnout.errors import ConfigError
@@ -33,21 +35,42 @@ def launch(
     resume: PastSession | None = None,
 ) -> Ending:
     """`deadline` is on the clock of `awake`. With `resume`, the prompt is the next one of that session."""
+    if leaves_the_choice(adapter.cli, model):
+        model = None
+    start = partial(_launch, job, adapter, model, prompt, deadline, hooks, resume)
     try:
-        return _launch(job, adapter, model, prompt, deadline, hooks, resume)
+        try:
+            return start(())
+        except _MayBeRewritten as suspicion:
+            return start(suspicion.release)
     except Lost as reason:
         return Ending(replace(failed(str(reason)), observed_at=job.clock()), resume_failed=True)
 
 
+class _MayBeRewritten(Exception):
+    """A program whose files do not tell its release has refused to start in the usual way, and has done no work."""
+
+    def __init__(self, rewrite: Rewrite) -> None:
+        self.release = rewrite.release
+
+
 def _launch(
-    job: Job, adapter: Adapter, model: str | None, prompt: str, deadline: float, hooks: Hooks, past: PastSession | None
+    job: Job,
+    adapter: Adapter,
+    model: str | None,
+    prompt: str,
+    deadline: float,
+    hooks: Hooks,
+    past: PastSession | None,
+    known: Release,
 ) -> Ending:
     with ExitStack() as cleanup:
         try:
             environ = {**adapter.environment(job.environ), "PWD": str(job.folder)}
             program = places.program_path(adapter.binary, job.project)
-            installed = release.installed(adapter.cli, program, environ) if adapter.cli else ()
-            call = Call(model or "", (), environ, job.folder, installed)
+            known = known or (release.installed(adapter.cli, program, environ) if adapter.cli else ())
+            rewrite = adapter.cli.rewrite if adapter.cli and not known else None
+            call = Call(model or "", (), environ, job.folder, known)
             draft = prepare(adapter, job.role, job.primary, call, scratch.new_path())
             resuming = Resuming(adapter, draft, past)
             prompt = draft.prompt(prompt)
@@ -56,7 +79,10 @@ def _launch(
             session_file = adapter.speaks.session_file if adapter.speaks else None
             session = SessionFile(partial(session_file, call)) if session_file else None
             argv = [program, *call.args]
-            resuming.bring_over(program, deadline)
+            try:
+                resuming.bring_over(program, deadline)
+            except Lost as reason:
+                raise (_MayBeRewritten(rewrite) if rewrite else reason) from None
             child = Child(argv, call.environ, job.folder, stdin, draft.scratch if draft.files else None)
         except (ConfigError, OSError, ValueError) as error:
             return _not_launched(job, adapter, error)
@@ -71,10 +97,15 @@ def _launch(
                 job, child, transcript, session, hooks._replace(on_event=partial(resuming.check, hooks.on_event))
             )
             ending = resuming.concluded(watch.until_over(deadline), transcript)
+    output = transcript.output
+    if rewrite and not output.opened and re.search(rewrite.rejection, "\n".join(output.first_of_stderr)):
+        raise _MayBeRewritten(rewrite)
     if transcript.answer_was_cut:
         job.on_progress("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
     hidden = secrets.marking_references({**job.environ, **environ}, adapter.env.values())
     used, is_another = secrets.redact(transcript.model, hidden)[:200], adapter.cli and adapter.cli.is_another_model
+    if changed := secrets.redact(transcript.changed_model, hidden)[:200]:
+        job.on_progress(f"{adapter.name} switched from {model or 'its default'} to the model {changed}")
     if model and used and is_another and is_another(model, used):
         job.on_progress(f"{adapter.name} used the model {used}, and not {model}. Check the model's name in the policy")
     verdict = replace(within_project(ending.verdict, job.folder), observed_at=job.clock())

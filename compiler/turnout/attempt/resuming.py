@@ -74,8 +74,8 @@ class Resuming:
         environ, folder = self._draft.call.environ, self._draft.call.folder
         argv, theirs = [program, *move.print_args], {**environ, **move.print_env}
         if not print_into(Path(move.file), argv, theirs, folder, deadline - awake.now()):
-            raise Lost("the other account could not export it")
-        if ask([program, *move.read_args], environ, folder, seconds=deadline - awake.now())[0] != 0:
+            raise Lost("the other account could not export it" if move.read_args else "the CLI no longer has it")
+        if move.read_args and ask([program, *move.read_args], environ, folder, seconds=deadline - awake.now())[0] != 0:
             raise Lost("this account could not import it")
 
 

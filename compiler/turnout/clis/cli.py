@@ -122,7 +122,7 @@ class Setup(NamedTuple):
     env: Mapping[str, str]
 
 
-ToolUse = tuple[str, Mapping[str, object]]  # a tool's name and its input
+ToolUse = tuple[str, Mapping[str, object] | str]  # a tool's name and its input
 
 
 def patch_that_adds(path: str, content: str) -> str:
@@ -143,10 +143,18 @@ class Rehearsal(NamedTuple):
     read: Callable[[str], ToolUse]
     shell: Callable[[str], ToolUse]
     patch: Callable[[str, str], ToolUse] | None = None  # for models that the CLI gives a patch tool and no `write`
+    renamed_patch: str = ""  # the name of that tool in a later release
     # Matches the start of an argument that needs real settings, logins or servers, and so rules out a rehearsal.
     leads_away: str = ""
     # For models that call tools only from code: the call that runs a script, which makes the given call.
     from_code: Callable[[ToolUse], ToolUse] | None = None
+
+
+class Rewrite(NamedTuple):
+    """A later release of a CLI that takes another command line. The CLI's package finds it in `Call.release`."""
+
+    release: Release
+    rejection: str  # matches a line of the error with which it rejects the usual command line, before it does any work
 
 
 class Cli(NamedTuple):
@@ -168,6 +176,7 @@ class Cli(NamedTuple):
     roles: "Translation"
     sessions: "Sessions | None" = None
     other_packages: Sequence[str] = ()  # the npm packages in which other releases came
+    rewrite: Rewrite | None = None
     env: Mapping[str, str | None] = {}  # None unsets a variable
     aliases: Sequence[str] = ()  # model names that only the CLI knows
     model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know

@@ -33,6 +33,7 @@ class Transfer(NamedTuple):
     """Tells the launcher to bring a session to another account with the CLI's own export and import commands.
 
     It runs the CLI with `print_args` and `print_env`, saves the output in `file`, then runs the CLI with `read_args`.
+    With no `read_args`, it only checks that the session exists.
     """
 
     print_args: Sequence[str]

@@ -12,11 +12,13 @@ from turnout.clis.step_family.settings import Brand
 def rehearsal(brand: Brand, more_env: Mapping[str, str] = {}) -> Rehearsal:
     return Rehearsal(
         partial(_setup, brand, more_env),
-        write=lambda path, content: ("write", {"filePath": path, "content": content}),
-        read=lambda path: ("read", {"filePath": path}),
+        # Version two has renamed `filePath`, and each version ignores the other's name.
+        write=lambda path, content: ("write", {"filePath": path, "path": path, "content": content}),
+        read=lambda path: ("read", {"filePath": path, "path": path}),
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"patchText": patch_that_adds(path, content)}),
-        leads_away=r"--(attach|share|agent|command|cloud-fork)\b",
+        renamed_patch="patch",
+        leads_away=r"--(attach|server|share|agent|command|cloud-fork)\b",
     )
 
 

@@ -1,17 +1,41 @@
 """Kilo, a fork of opencode. What the two share is in `step_family`."""
 
+import re
 from functools import partial
 
-from turnout.clis import vendors
+from turnout.clis import config_files, vendors
 from turnout.clis.builtin.kilo.models import MODELS
 from turnout.clis.builtin.kilo.reader import RULES, OwnReader
-from turnout.clis.cli import Cli
+from turnout.clis.cli import Call, Cli
+from turnout.clis.fields import Document
 from turnout.clis.step_family import accounts, command_line, rehearsal, roles, sessions
 from turnout.clis.step_family.settings import Brand
 
 _FILES, _FOLDERS = ["opencode.jsonc", "opencode.json", "kilo.jsonc", "kilo.json"], [".kilo", ".kilocode"]
-_BRAND = Brand("kilo", _FILES, _FOLDERS)
 _PROTECTED = ["AGENTS.md", *_FILES, *(f"{above}{folder}/*" for folder in _FOLDERS for above in ("", "*/"))]
+
+
+def _ignored_files(call: Call) -> Document:
+    """The permission rules that Kilo makes of its ignore files."""
+    files = (call.place("HOME", "~") / ".kilocode/.kilocodeignore", call.folder / ".kilocodeignore")
+    lines = [line for file in files for line in config_files.read(file, lambda text: dict.fromkeys(text.splitlines()))]
+    rules = {}
+    for line in sorted((each.strip() for each in lines), key=lambda each: each.startswith("!")):
+        if line and not line.startswith("#"):
+            pattern = re.sub(r"/(\*\*)?$", "/*", line.removeprefix("!")).removeprefix("/").replace("**/", "*")
+            rules[pattern] = "allow" if line.startswith("!") else "deny"
+    return {"permission": {"read": rules, "edit": rules}} if rules else {}
+
+
+_BRAND = Brand(
+    "kilo",
+    _FILES,
+    _FOLDERS,
+    editing_agent=("code", "build"),
+    reading_agents=("plan", "ask", "orchestrator"),
+    asks_before_editing=_PROTECTED,
+    older_settings=_ignored_files,
+)
 
 CLI = Cli(
     program="kilo",
@@ -29,10 +53,10 @@ CLI = Cli(
     },
     multi_vendor=True,
     account=partial(accounts.account, _BRAND),
-    keys=lambda call: accounts.account(_BRAND, call).key_names,
+    keys=partial(accounts.keys, _BRAND),
     reader=OwnReader,
     rehearsal=rehearsal.rehearsal(_BRAND, {"KILO_TELEMETRY_LEVEL": "off"}),
-    roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"], asks_before_editing=_PROTECTED),
+    roles=roles.translation(_BRAND),
     sessions=sessions.sessions(_BRAND),
     rules=RULES,
     vendors=vendors.ALL,

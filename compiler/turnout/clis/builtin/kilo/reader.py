@@ -39,7 +39,7 @@ RULES = [
     }),
     *rules(TASK_FAILED, {
         r"compaction exhausted": "Compaction exhausted: context still exceeds model limits after 3 attempts",
-    }),
+    }, overflowed=True),
     *rules(None, {
         r"auto-rejected permission": "run ended with an auto-rejected permission; pass --auto for autonomous use",
         r"consecutive invalid-argument failures":
@@ -47,6 +47,8 @@ RULES = [
     }),
     *rules(OVERLOADED, {
         r"the model returned no output": "run ended without an assistant message; the model returned no output",
+    }, private=True),
+    *rules(OVERLOADED, {
         r"ended the response with an error": "The provider ended the response with an error before returning details.",
     }),
     *rules(UNREACHABLE, {

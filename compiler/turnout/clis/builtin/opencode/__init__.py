@@ -4,15 +4,17 @@ from functools import partial
 
 from turnout.clis import vendors
 from turnout.clis.builtin.opencode.models import MODELS
-from turnout.clis.cli import Cli
+from turnout.clis.cli import Cli, Rewrite
 from turnout.clis.step_family import accounts, command_line, reader, rehearsal, roles, sessions
 from turnout.clis.step_family.settings import Brand
 
-_BRAND = Brand("opencode", ["opencode.jsonc", "opencode.json"], [".opencode"])
+_BRAND = Brand("opencode", ["opencode.jsonc", "opencode.json"], [".opencode"], version_two=(2,))
 
 CLI = Cli(
     program="opencode",
     package="opencode-ai",
+    other_packages=["@opencode/cli"],
+    rewrite=Rewrite(_BRAND.version_two, command_line.REJECTED_BY_VERSION_TWO),
     oldest="1.19.5",
     models=MODELS,
     args=command_line.ARGS,
@@ -20,10 +22,10 @@ CLI = Cli(
     asks_for_events=command_line.ASKS_FOR_EVENTS,
     multi_vendor=True,
     account=partial(accounts.account, _BRAND),
-    keys=lambda call: accounts.account(_BRAND, call).key_names,
+    keys=partial(accounts.keys, _BRAND),
     reader=reader.StepReader,
     rehearsal=rehearsal.rehearsal(_BRAND),
-    roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"]),
+    roles=roles.translation(_BRAND),
     sessions=sessions.sessions(_BRAND),
     rules=reader.RULES,
     vendors=vendors.ALL,
