@@ -1,9 +1,11 @@
 """Which variables an agent inherits: its own key, but no other element's, and none of Turnout's secrets."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from turnout.attempt.job import Job
 from turnout.base import secrets
@@ -14,24 +16,21 @@ from turnout.errors import ConfigError
 from turnout.table.model import Chain, Table
 
 _OURS = ("TURNOUT_STATE_URL", "BERNSTEIN_AUDIT_KEY_PATH")
-# For a program that Turnout does not know: from the start of a model's name, the start of its vendor's variables.
-_VENDORS = {
-    "anthropic|claude|opus|sonnet|haiku": "ANTHROPIC_|CLAUDE_",
-    r"openai|gpt|codex|o\d": "OPENAI_|CODEX_",
-    "google|gemini": "GEMINI_|GOOGLE_",
-}
 
 
 def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
     """The job's environment, less what is not for this element's agent. It reads the CLIs' settings files."""
     declared, chain = table.settings.get("adapters", {}), table.find(role)
-    adapters = Adapters(declared)
+    adapters, own = Adapters(declared), _keys_of(adapter, model or "", job)
     theirs = {name for each in declared for name in _named_in_the_policy(adapters[each])}
     for each in chain.elements if isinstance(chain, Chain) else ():
-        theirs.update(_keys_of(adapters[each.adapter], each.model, job))
+        keys = _keys_of(other := adapters[each.adapter], each.model, job)
+        # A program that Turnout does not know, and that names no key, may use that of its model's vendor.
+        if own or adapter.cli or adapter.speaks or not _is_same_vendor(model or "", other, each.model, keys):
+            theirs.update(keys)
     ours = {*_OURS, *secrets.REFERENCE.findall(json.dumps(table.settings.get("state", {})))}
-    needed = {*_keys_of(adapter, model or "", job), *secrets.REFERENCE.findall(" ".join(adapter.env.values()))}
-    withheld = (theirs | ours) - needed - set(job.role.pass_env)
+    needed = {*own, *secrets.REFERENCE.findall(" ".join(adapter.env.values())), *job.role.pass_env}
+    withheld = (theirs | ours) - needed
     return {name: value for name, value in job.environ.items() if name not in withheld}
 
 
@@ -45,14 +44,17 @@ def _named_in_the_policy(adapter: Adapter) -> Iterator[str]:
 
 def _keys_of(adapter: Adapter, model: str, job: Job) -> list[str]:
     if not (cli := adapter.cli or adapter.speaks):
-        return list(adapter.key_env or _of_its_vendor(model, job.environ))
-    with suppress(ConfigError, Unreadable):  # such an element does not start
-        call = Call(model, adapter.arguments(model), adapter.environment(job.environ), job.folder, declared=adapter.env)
+        return list(adapter.key_env)
+    call = Call(model, adapter.arguments(model), job.environ, job.folder, declared=adapter.env)
+    with suppress(ConfigError):
+        call = call._replace(environ=adapter.environment(job.environ))
+    with suppress(Unreadable):
         return [*adapter.key_env, *cli.keys(call)]
-    return [*adapter.key_env, *_of_its_vendor(f"{cli.program}/{model}", job.environ)]
+    # Its settings are broken, so ask what it would use with none.
+    return [*adapter.key_env, *cli.keys(Call(model, (), {"HOME": os.devnull}, Path(os.devnull)))]
 
 
-def _of_its_vendor(model: str, environ: Mapping[str, str]) -> Iterator[str]:
-    for models, variables in _VENDORS.items():
-        if re.search(rf"\b(?:{models})", model, re.I):
-            yield from (name for name in environ if re.match(variables, name) and secrets.names_a_secret(name))
+def _is_same_vendor(model: str, other: Adapter, its_model: str, its_keys: Sequence[str]) -> bool:
+    """Whether the model's name has a word of the other element's vendor: from its model, its aliases or its keys."""
+    theirs = {re.split("[^a-z]", each.lower())[0] for each in (its_model, *other.aliases, *its_keys)}
+    return bool((theirs - {"", "default"}) & set(re.split("[^a-z]", model.lower())))
