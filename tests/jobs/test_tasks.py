@@ -52,9 +52,8 @@ def test_a_job_whose_check_always_fails_gets_one_more_night_and_no_more(ready):
 
 
 def test_a_job_that_ended_while_the_disk_was_full_is_known_to_be_finished(ready):
-    ready.install(
-        "claude", script=echoes(INIT, *(each for n in range(80) for each in ran(f"step {n}", "o" * 3000)), DONE)
-    )
+    steps = [each for number in range(80) for each in ran(f"step {number}", "o" * 3000)]
+    ready.install("claude", script=echoes(INIT, *steps, DONE))
     source = """
 import resource, turnout
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
@@ -108,18 +107,12 @@ def test_the_check_of_a_killed_run_is_ended_before_another_starts(ready, way):
     command = ["run", "developer", "x", "--check", script, *([] if way == "by its id" else NIGHTLY)]
     with ready.start(*command) as process:
         check = int(until(lambda: (file := ready.root / "pid").exists() and file.read_text()))
-        (its_guard,) = until(
-            lambda: [p for p in psutil.Process(process.pid).children() if guard.__file__ in p.cmdline()]
-        )
-        until(lambda: _is_on_record(ready, psutil.Process(check).environ()[guard.MARK]))
+        until(lambda: psutil.Process(check).environ()[guard.MARK].encode() in ready.stored_bytes())
+        (its_guard,) = (each for each in psutil.Process(process.pid).children() if guard.__file__ in each.cmdline())
         its_guard.kill()
         process.kill()
     ready.run(*(["resume", ready.json("jobs")["jobs"][0]["id"]] if way == "by its id" else command))
     assert not is_alive(check)
-
-
-def _is_on_record(site, mark):
-    return mark.encode() in site.stored_bytes()
 
 
 def writes(name):
@@ -138,10 +131,8 @@ def repository(ready):
 
 def test_a_brief_leaves_out_what_the_user_has_discarded(repository):
     site, commits = repository, "echo >made.py; git add made.py; git commit -qm 'A wrong turn'\n"
-    script = (
-        echoes(INIT, *ran("./tidy")) + commits + "rm gone.py\n" + "".join(map(writes, ["old.py", "new.py", "kept.py"]))
-    )
-    left_unfinished(site, script)
+    edits = "".join(map(writes, ["old.py", "new.py", "kept.py"]))
+    left_unfinished(site, echoes(INIT, *ran("./tidy")) + commits + "rm gone.py\n" + edits)
     for command in ("checkout old.py", "reset --keep HEAD~", "clean -f new.py"):
         site.git(*command.split())
     (site.project / "kept.py").write_text("improved by hand\n")
@@ -197,7 +188,7 @@ TOO_LONG = {"type": "result", "is_error": True, "result": "Prompt is too long"}
 
 def test_a_context_that_overflows_in_mid_job_gives_way_to_a_fresh_session(ready):
     overflows = echoes(INIT, *ran("./migrate"), TOO_LONG)
-    ready.install("claude", script=f"[ -e ../once ] && exec echo done; echo >../once\n{overflows}exit 1")
+    ready.install("claude", script=f"[ -e ../once ] && echo done && exit; echo >../once\n{overflows}exit 1")
     result = ready.json("run", "developer", "The task")
     assert [(each["adapter"], each["resumed"]) for each in result["attempts"]] == [("claude", False)] * 2
     assert all(each in ready.prompt_of("claude") for each in ("The task", "./migrate  [exit code 0]"))

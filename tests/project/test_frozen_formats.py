@@ -14,6 +14,7 @@ from turnout.table.roles import Role
 
 V1 = DATA / "frozen" / "v1"
 V2 = DATA / "frozen" / "v2"
+V3 = DATA / "frozen" / "v3"
 WRITTEN_AT = 1_798_000_611.0
 
 
@@ -67,6 +68,13 @@ def test_a_table_of_format_2_keeps_its_roles(site):
     assert table.role("reviewer").output_schema == {"type": "object", "required": ["verdict"]}
     assert table.role("qa") == Role(effort="low")
     assert site.json("diff", stored, V2 / "bernstein.yaml")["changes"] == []
+
+
+def test_a_table_of_format_3_keeps_the_keys_that_a_role_is_passed(site):
+    stored = V3 / "routing-table.json"
+    assert json.loads(stored.read_text())["format_version"] == 3
+    assert Router.load(stored).table.role("developer").pass_env == ["OPENAI_API_KEY"]
+    assert site.json("diff", stored, V3 / "bernstein.yaml")["changes"] == []
 
 
 @pytest.mark.parametrize(
