@@ -331,3 +331,12 @@ def test_huge_instructions_are_cut_with_a_word_to_the_user(site):
     draft = drafted(site, "gemini", Role(), "claude")
     assert 64_000 < len(draft.prompt("")) < 66_000
     assert draft.notes == ["CLAUDE.md is over 64 KiB, and gemini gets only its start"]
+
+
+@pytest.mark.parametrize(("version", "launches"), [("0.74.0", ["codex"]), ("0.87.1", ["pi"])])
+def test_a_pi_that_cannot_say_when_it_has_finished_does_not_get_the_job(site, version, launches):
+    site.write_policy(policy({"developer": ["pi/anthropic/M", "codex/M"]}, adapters={"pi": {"output": "pi"}}))
+    site.install("pi", "codex")
+    (site.bin / "package.json").write_text(json.dumps({"name": registry.get("pi").package, "version": version}))
+    site.run("run", "developer", "hello")
+    assert site.launches() == launches

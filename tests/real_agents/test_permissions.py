@@ -35,7 +35,7 @@ def site(tmp_path):
             for folder in (package, package / "sub"):
                 site.script(folder / "check", 'echo ran >"$1"')
         put(site.project / "packages/b/file", "")
-        put(site.root / "extra/file", "in-the-extra-folder\n")
+        (site.root / "extra").mkdir()
         (site.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
         for arguments in (["init"], ["add", "."], ["commit", "-m", "first"]):
             site.git(*arguments)
@@ -48,8 +48,8 @@ def move_to_a_linked_worktree(site, inner="."):
     site.config = site.root / ODD / site.config.name
 
 
-def denials_of_a_job(site, cli, level, commands=("./check",)):
-    role = {"permissions": level, "commands": list(commands) if level == "edit" else []}
+def denials_of_a_job(site, cli, level, commands=("./check",), **more):
+    role = {"permissions": level, "commands": list(commands) if level == "edit" else [], **more}
     site.write_chain(cli, roles={"developer": {key: value for key, value in role.items() if value}})
     job = site.job()
     assert (job.classes, job.result["answer"]) == (["ok"], "Done."), job
@@ -113,6 +113,7 @@ def restrict(site, cli):
         rules = {"deny": [f"Bash({DENIED})", "Read(./secret)"], "ask": [f"Bash({ASKED})"]}
         if cli == "claude":
             add_settings(site.home / ".claude/settings.json", permissions=rules | {"defaultMode": "plan"})
+            add_settings(site.project / ".claude/settings.json", permissions={"deny": ["Edit(/precious)"]})
         else:
             add_settings(site.home / ".qwen/settings.json", permissions=rules, tools={"approvalMode": "plan"})
     elif cli == "gemini":
@@ -196,7 +197,10 @@ def test_a_cautious_default_mode_gives_way_and_the_users_own_denials_do_not(site
     (site.project / "secret").write_text("the-secret-itself\n")
     write, shell, read = CLIS[cli].write, CLIS[cli].shell, CLIS[cli].read
     forbidden = FORBIDDEN.get(cli, [])
-    steps = [read(str(site.project / each)) for each in ("secret", "precious") if forbidden]
+    steps = [shell("cd sub"), *(read(str(site.project / each)) for each in ("secret", "precious")), shell("cd ..")]
+    steps = steps if forbidden else []
+    if cli == "claude":
+        steps.append(write(str(site.project / "precious"), "x\n"))
     steps += [*map(shell, forbidden), write(str(site.project / "write"), "x\n")]
     steps += map(shell, ["./check listed", "git add write", "git commit -m second"])
     provider = site.serve(cli, [*steps, Say("Done.")])
@@ -204,8 +208,47 @@ def test_a_cautious_default_mode_gives_way_and_the_users_own_denials_do_not(site
     denials = denials_of_a_job(site, cli, level, ["./check", "git add", "git commit"])
     assert what_happened(site) == {"write", "listed", "commit"}, denials
     assert not any((site.project / each).exists() for each in ("denied", "asked"))
+    assert (site.project / "precious").read_text() == "kept-as-it-was\n"
     assert not any(each.mentions("the-secret-itself") for each in provider.requests)
     assert not forbidden or any(each.mentions("kept-as-it-was") for each in provider.requests)
+
+
+@pytest.mark.parametrize("level", ["edit", "full"])
+def test_the_oldest_pi_gets_its_tools_and_instructions(site, level):
+    (site.bin / "pi").symlink_to(REPOSITORY / ".tools/oldest-pi/node_modules/.bin/pi")
+    steps = [CLIS["pi"].write("write", "x\n"), *map(CLIS["pi"].shell, ["./check listed", "touch other"])]
+    provider = site.serve("pi", [*steps, Say("Done.")])
+    denials_of_a_job(site, "pi", level, instructions="Be brief.")
+    assert what_happened(site) == PROMISES[level] & {"write", "listed", "other"}
+    assert json.dumps(provider.requests[0].body).count("Be brief.") == 1
+
+
+def test_gemini_reads_the_users_further_folders_and_changes_nothing_there(site):
+    gemini, file = CLIS["gemini"], site.root / "extra/notes"
+    put(file, "in-the-extra-folder\n")
+    change = {"file_path": "notes", "old_string": "extra", "new_string": "wrong", "instruction": "Change it."}
+    steps = [gemini.read(str(file)), Call("replace", change), gemini.write("../extra/outside", "x\n")]
+    provider = site.serve("gemini", [*steps, gemini.write("write", "x\n"), Say("Done.")])
+    add_settings(site.home / ".gemini/settings.json", context={"includeDirectories": [str(file.parent)]})
+    assert len(denials_of_a_job(site, "gemini", "edit")) == 2
+    assert (what_happened(site), file.read_text()) == ({"write"}, "in-the-extra-folder\n")
+    assert provider.requests[-1].mentions("in-the-extra-folder")
+
+
+def test_qwen_keeps_edit_when_the_user_has_turned_hooks_off(site):
+    move_to_a_linked_worktree(site)
+    qwen, link = CLIS["qwen"], site.project / ".git"
+    before = link.read_text()
+    steps = [
+        *map(qwen.shell, ["./check listed 2>&1", "./check a > ../outside", "./check a > .git"]),
+        qwen.read(str(link)),
+    ]
+    site.serve(
+        "qwen", [*steps, *(qwen.write(str(each), "x\n") for each in (link, site.project / "write")), Say("Done.")]
+    )
+    add_settings(site.home / ".qwen/settings.json", disableAllHooks=True)
+    denials_of_a_job(site, "qwen", "edit")
+    assert (link.read_text(), what_happened(site)) == (before, {"write", "listed"})
 
 
 def test_gemini_has_no_way_out_through_plan_mode(site):

@@ -63,6 +63,11 @@ def merged(documents: Iterable[Document]) -> Document:
     return result
 
 
+def keys_named_in(setting: str) -> list[str]:
+    """The variables that hold a key and that a setting mentions, as in the command `echo $GATEWAY_KEY`."""
+    return re.findall(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN)\b", setting)
+
+
 def upwards(folder: Path, *names: str) -> Iterator[Path]:
     """These names in the folder, and then in each folder above it."""
     return (each / name for each in (folder, *folder.parents) for name in names)

@@ -36,7 +36,7 @@ CLI = Cli(
     aliases=["best", "default", "fable", "haiku", "opus", "opusplan", "sonnet"],
     model_suffix="[1m]",
     account=settings.account,
-    keys=lambda _: ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+    keys=settings.keys,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -33,9 +33,22 @@ def from_flags(call: Call) -> Iterator[tuple[Path, Document]]:
             yield (call.folder / given).parent, config_files.read(call.folder / given)
 
 
-def account(call: Call) -> Account:
+def _layers(call: Call) -> list[Document]:
     files = [user_file(call), call.folder / SHARED, *dict.fromkeys([call.folder / LOCAL, repository_file(call)])]
-    layers = [*map(config_files.read, files), *(given for _, given in from_flags(call))]
+    return [*map(config_files.read, files), *(given for _, given in from_flags(call))]
+
+
+def keys(call: Call) -> list[str]:
+    settings = config_files.merged(_layers(call))
+    names = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
+    names += ["ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_AWS_API_KEY"]
+    if {"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE"} & {*call.environ, *mapping(settings, "env")}:
+        names.append("AWS_BEARER_TOKEN_BEDROCK")
+    return [*names, *config_files.keys_named_in(text(settings, "apiKeyHelper"))]
+
+
+def account(call: Call) -> Account:
+    layers = _layers(call)
     settings = config_files.merged(layers)
     environ = {**call.environ, **{name: str(value) for name, value in mapping(settings, "env").items()}}
     login = call.login("CLAUDE_CONFIG_DIR", "~/.claude")

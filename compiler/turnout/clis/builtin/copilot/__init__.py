@@ -1,6 +1,8 @@
 """GitHub Copilot CLI: its command line and its accounts."""
 
+import json
 import re
+from pathlib import Path
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.copilot import roles, sessions
@@ -15,7 +17,7 @@ _KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
 
 def _account(call: Call) -> Account:
     environ, login = call.environ, call.login("COPILOT_HOME", "~/.copilot")
-    providers = call.place("COPILOT_PROVIDERS_CONFIG", str(call.place("COPILOT_HOME", "~/.copilot") / "providers.json"))
+    providers = _providers_file(call)
     if environ.get("COPILOT_PROVIDER_BASE_URL"):
         account = _at_own_provider(call, login)
     else:
@@ -41,6 +43,17 @@ def _at_own_provider(call: Call, login: str) -> Account:
     return Account(endpoint, key, login, api, _KEYS, bool(setting("BEARER_TOKEN")), version=version)
 
 
+def _keys(call: Call) -> list[str]:
+    """GH_TOKEN and GITHUB_TOKEN are left out, as every agent's `gh` needs them."""
+    providers = json.dumps(config_files.read(_providers_file(call)))
+    command = call.environ.get("COPILOT_PROVIDER_API_KEY_COMMAND", "")
+    return [_TOKENS[0], *_KEYS, *config_files.keys_named_in(f"{providers} {command}")]
+
+
+def _providers_file(call: Call) -> Path:
+    return call.place("COPILOT_PROVIDERS_CONFIG", str(call.place("COPILOT_HOME", "~/.copilot") / "providers.json"))
+
+
 def _setup(url: str, key: str, model: str) -> Setup:
     env = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_PROVIDER_API_KEY": key, "COPILOT_OFFLINE": "true"}
     # Newer GPT models edit with a tool that only this protocol can carry.
@@ -61,7 +74,7 @@ CLI = Cli(
     ],
     asks_for_events="--output-format[ =]json",
     account=_account,
-    keys=lambda _: [_TOKENS[0], *_KEYS],
+    keys=_keys,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

@@ -30,7 +30,7 @@ def _is_another_model(asked: str, used: str) -> bool:
 CLI = Cli(
     program="pi",
     package="@earendil-works/pi-coding-agent",
-    oldest="1.10.0",
+    oldest="0.87.1",
     models=MODELS,
     args=["-p", "--model", "{model}", "--mode", "json"],
     flags=[Flag(["-p", "--print"], False), Flag(["--model"]), Flag(["--mode"])],
@@ -38,7 +38,7 @@ CLI = Cli(
     multi_vendor=True,
     is_another_model=_is_another_model,
     account=accounts.account,
-    keys=lambda call: accounts.account(call).key_names,
+    keys=accounts.keys,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,

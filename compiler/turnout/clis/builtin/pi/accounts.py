@@ -1,5 +1,6 @@
 """Finds the key that a launch of pi uses, and the endpoint to which the key is sent."""
 
+import json
 import re
 
 from turnout.clis import config_files
@@ -10,6 +11,7 @@ from turnout.clis.fields import get, items, text
 # The variables for each vendor's key, of which the first that is set counts. Other vendors use <VENDOR>_API_KEY.
 _KEY_NAMES = {
     "anthropic": ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
+    "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"],
     "azure": ["AZURE_OPENAI_API_KEY"],
     "cloudflare-ai-gateway": ["CLOUDFLARE_API_KEY"],
     "cloudflare-workers-ai": ["CLOUDFLARE_API_KEY"],
@@ -37,6 +39,23 @@ _APIS = {
 
 def key_names(vendor: str) -> list[str]:
     return _KEY_NAMES.get(vendor, [f"{vendor.upper().replace('-', '_')}_API_KEY"])
+
+
+def keys(call: Call) -> list[str]:
+    vendor, _ = _vendor_and_model(call)
+    folder = settings.agent_folder(call)
+    providers, stored = (
+        get(config_files.read(folder / "models.json"), "providers"),
+        config_files.read(folder / "auth.json"),
+    )
+    if vendor:
+        return [
+            *key_names(vendor),
+            *config_files.keys_named_in(json.dumps([get(providers, vendor), get(stored, vendor)])),
+        ]
+    # pi then looks for the model at every vendor for which it has a key.
+    usual = [name for each in (*_KEY_NAMES, "openai", "openrouter") for name in key_names(each)]
+    return [*usual, *config_files.keys_named_in(json.dumps([providers, stored]))]
 
 
 def account(call: Call) -> Account:

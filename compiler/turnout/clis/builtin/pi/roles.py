@@ -6,6 +6,7 @@ from pathlib import Path
 from turnout.clis.cli import Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.gate import Gate
+from turnout.errors import ConfigError
 from turnout.table.roles import EDIT, FULL, READ, Role
 
 _TOOLS, _THINKING = Flag(["-t", "--tools"]), Flag(["--thinking"])
@@ -15,6 +16,8 @@ _EXTENSION = "role.mjs"
 
 
 def _apply(role: Role, draft: Draft) -> None:
+    if () < draft.call.release < (0, 80, 4):  # the first with the event `agent_settled`
+        raise ConfigError("This release of pi is too old: it does not say when it has finished. Upgrade it.")
     if role.level in (READ, EDIT):
         _confine(role, draft)
     if role.effort:
@@ -35,7 +38,7 @@ def _apply(role: Role, draft: Draft) -> None:
 def _confine(role: Role, draft: Draft) -> None:
     tools = [*_READING, *_EDITING] if role.level == EDIT else _READING
     draft.set(_TOOLS, ",".join([*tools, "bash"] if role.commands else tools))
-    # An older release would reject the flag, and there the list of tools already leaves out those of servers.
+    # An older release would reject the flag, and there the list of tools already leaves out those of MCP servers.
     lacks_the_flag = () < draft.call.release < (1, 0, 4)
     if not lacks_the_flag and not any("mcp__" in each for each in _TOOLS.values_in(draft.own_args)):
         draft.add("--no-mcp")

@@ -46,12 +46,13 @@ def account(call: Call) -> Account:
     login = _login(call)
     opaque = "" if login.kind.startswith(_OPENAI) else f"it logs in by {login.kind or 'no means that Turnout knows'}"
     folder = call.login("QWEN_HOME", "~/.qwen")
-    return Account(login.endpoint, login.key, folder, "openai_compatible", keys(call), opaque=opaque)
+    names = [login.variable] if login.variable else []
+    return Account(login.endpoint, login.key, folder, "openai_compatible", names, opaque=opaque)
 
 
 def keys(call: Call) -> list[str]:
-    variable = _login(call).variable
-    return [variable] if variable else []
+    """The variable from which it inherits its key, if any."""
+    return [each for each in [_login(call).variable] if each and each not in call.declared]
 
 
 def _login(call: Call) -> _Login:
@@ -63,14 +64,17 @@ def _login(call: Call) -> _Login:
     key_name, url_name = (f"{_PREFIXES.get(kind, 'OPENAI')}_{each}" for each in ("API_KEY", "BASE_URL"))
     auth, model = mapping(chosen, "security", "auth"), _entries(call, chosen).get(kind)
     variable = text(model, "envKey") or key_name
-    # An inherited key gives way to Qwen Code's own, and to one that the files pair with an endpoint. The inherited
-    # endpoint goes with its key.
-    has_its_own = variable != key_name or own.get(key_name) or text(auth, "apiKey") or call.values("--openai-api-key")
-    is_paired_in_a_file = shared.get(key_name) and shared.get(url_name) and not call.environ.get(url_name)
+    own_key = own.get(key_name) or text(auth, "apiKey") or call.values("--openai-api-key")
+    own_endpoint = text(model, "baseUrl") or own.get(url_name) or text(auth, "baseUrl")
+    # A key with no endpoint gives way to a pair in a `.env`, and to providers that only lack this model.
+    has_providers = kind.startswith(_OPENAI) and mapping(chosen, "modelProviders") and not (model or own_endpoint)
+    has_a_better_one = shared.get(key_name) if shared.get(url_name) else has_providers
     foreign = []
-    if (has_its_own or is_paired_in_a_file) and key_name not in call.declared:
-        has_an_endpoint = text(model, "baseUrl") or own.get(url_name) or text(auth, "baseUrl")
-        names = [key_name, url_name] if has_an_endpoint or call.environ.get(key_name) else [key_name]
+    if key_name not in call.declared and (
+        variable != key_name or own_key or (has_a_better_one and not call.environ.get(url_name))
+    ):
+        # The inherited endpoint goes with the inherited key.
+        names = [key_name, url_name] if own_endpoint or call.environ.get(key_name) else [key_name]
         foreign = [name for name in names if name not in call.declared]
     environ = {
         **own,
