@@ -37,5 +37,5 @@ def test_a_command_is_reported_once_though_its_event_is_still_in_the_pipe(site, 
             calls.append(event.subject)
             (site.root / "over").touch()
 
-    assert site.router().run("developer", "hello", on_event=fall_behind, timeout=60).ok
+    assert site.router().run("developer", "hello", on_event=fall_behind, timeout=60).answer == "Done"
     assert calls == ["touch /a"]

@@ -159,7 +159,7 @@ def test_an_error_stops_every_command_before_anything_runs(site):
 
 
 def test_a_setting_kept_in_part_is_a_warning_until_it_is_accepted(site):
-    content = settings_for(None, {"developer": {"permissions": "edit"}})
+    content = settings_for(None, {"developer": {"permissions": "edit", "args": {"codex": ["--add-dir", "../lib"]}}})
     site.write_policy(content)
     assert "`accept: {codex: [permissions]}`" in site.run("validate", "--strict", code=1).stderr
     assert "warning: " in site.run("compile").stderr

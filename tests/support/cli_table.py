@@ -13,6 +13,7 @@ from turnout.clis.cli import Setup
 from turnout.drill.stand_in import Call
 
 KEY = "fake-key-for-a-local-test"
+CODEX_DEFAULT = "gpt-6.3-astra"  # the first in the pinned release's catalogue. It calls its tools from code
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Cli:
 
     def shell(self, command):
         return Call(*self._rehearsal.shell(command))
+
+
+def from_code(call):
+    """The same call of Codex's, made by a script."""
+    return Call(*registry.find("codex").rehearsal.from_code((call.tool, call.input)))
 
 
 def _joined(name, base, more):

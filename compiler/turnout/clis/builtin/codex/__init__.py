@@ -1,14 +1,16 @@
 """Codex: its command line and its accounts."""
 
+import json
 import shlex
 from pathlib import Path
+from typing import Any
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.codex import roles, sessions
 from turnout.clis.builtin.codex.models import MODELS
 from turnout.clis.builtin.codex.reader import RULES, OwnReader
 from turnout.clis.builtin.codex.settings import settings
-from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup, patch_that_adds
+from turnout.clis.cli import Account, Call, Cli, Flag, Rehearsal, Setup, ToolUse, patch_that_adds
 from turnout.clis.failures import LAUNCH_FAILED
 from turnout.clis.fields import mapping, text
 
@@ -34,6 +36,24 @@ def _account(call: Call) -> Account:
     return Account(endpoint, key, login, "openai", ["CODEX_API_KEY"], opaque=opaque)
 
 
+def _keys(call: Call) -> list[str]:
+    config, account = settings(call), _account(call)
+    name = text(config, "model_provider")
+    headers = mapping(config, "model_providers", name, "env_http_headers")
+    keys = ["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", *account.key_names, *map(str, headers.values())]
+    if name.startswith("amazon-bedrock"):
+        keys += ["AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
+    # People set this for Codex, and no other vendor's agent should get it. Beside another address, it is not OpenAI's.
+    address = call.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+    if "CODEX_API_KEY" in account.key_names and address in (
+        "",
+        "https://api.openai.com/v1",
+        account.endpoint.rstrip("/"),
+    ):
+        keys.append("OPENAI_API_KEY")
+    return keys
+
+
 def _setup(url: str, key: str, model: str) -> Setup:
     lines = ["check_for_update_on_startup = false", f'openai_base_url = "{url}/v1"']
     lines += ["analytics.enabled = false", "features.plugins = false"]
@@ -44,10 +64,15 @@ def _patch(path: str, content: str) -> str:
     return f"apply_patch <<'PATCH'\n{patch_that_adds(path, content)}PATCH"
 
 
+def _from_code(use: ToolUse) -> tuple[str, Any]:
+    tool, given = use
+    return "exec", f"text(await tools.{tool}({json.dumps(given)}));"
+
+
 CLI = Cli(
     program="codex",
     package="@openai/codex",
-    oldest="0.177.3",
+    oldest="0.160.0",
     models=MODELS,
     args=["exec", "-m", "{model}", "--sandbox", "workspace-write", "--skip-git-repo-check", "--json"],
     flags=[
@@ -58,13 +83,14 @@ CLI = Cli(
     ],
     asks_for_events="--(experimental-)?json",
     account=_account,
-    keys=lambda call: ["CODEX_API_KEY", "OPENAI_API_KEY", *_account(call).key_names],
+    keys=_keys,
     reader=OwnReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("exec_command", {"cmd": _patch(path, content)}),
         read=lambda path: ("exec_command", {"cmd": f"cat {shlex.quote(path)}"}),
         shell=lambda command: ("exec_command", {"cmd": command}),
+        from_code=_from_code,
         leads_away=r"(-p|--(profile|oss|remote|local-provider)\b|(-c|--config)?=?\s*(mcp_servers|notify|hooks|otel)\b|\S*\.(auth|aws)\b)",
     ),
     roles=roles.TRANSLATION,

@@ -1,12 +1,13 @@
 """Reading Codex: its events, and how it words its errors."""
 
-import json
 import re
 import shlex
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from turnout.clis.builtin.codex import hook
+from turnout.clis.builtin.codex.roles import GATED_TEMP
+from turnout.clis.builtin.codex.unshown import DENIED_BY_THE_SANDBOX, Unshown
 from turnout.clis.events import (
     COMMAND,
     COMPLETED,
@@ -34,12 +35,26 @@ from turnout.clis.fields import Document, get, items, mapping, number, text, who
 from turnout.clis.reader import Reader, closing_error
 from turnout.clis.rules import rules
 
+_NO_HOOK = (
+    "it did not load Turnout's hook, so it cannot keep `permissions: edit`. "
+    "Update Codex, and check that no administrator's policy turns hooks off"
+)
 # fmt: off
 RULES = [
     *rules(LAUNCH_FAILED, {
         r"mcp servers? failed to initialize": "required MCP servers failed to initialize: docs",
         r"not inside a trusted directory": "Not inside a trusted directory and --skip-git-repo-check was not",
+        r"(sqlite|returned from database)~(locked|busy|already exists|unique constraint)":
+            "Error: failed to initialize sqlite state runtime: error returned from database: (code: 5) database is "
+            "locked",
+        r"unknown feature flag": "Error: Unknown feature flag: unified_exec_tty",
+        r"did not load turnout's hook": _NO_HOOK,
     }, private=True),
+    # The model has been answering, so it is only the way to shorten a long conversation that is missing.
+    *rules(MODEL_UNAVAILABLE, {
+        r"compact(ion)? task.*(\b40[45]\b|not found|does not exist)":
+            "Error running remote compact task: unexpected status 404 Not Found: unknown path",
+    }, private=True, decisive=True),
     *rules(LAUNCH_FAILED, {
         r"model provider \S+ not found": "Error: Model provider `zz` not found",
         r"failed to load rules": "Failed to initialize codex: Fatal error: failed to load rules: failed to read rules",
@@ -77,7 +92,7 @@ _NO_SANDBOX = (
     r"|failed to fork sandboxed|codex-linux-sandbox was required|seccomp (setup|backend) error|fs sandbox helper).*"
 )
 _SANDBOX_WARNING = r"sandbox uses bubblewrap and needs access|bwrap: .*|fs sandbox helper failed"
-_SUGGESTS_THE_SANDBOX = r"(?i)read-only file system|not permitted|permission denied|seccomp|sandbox|landlock"
+_DECLINED_MCP_CALL = r"user (cancelled|rejected) MCP tool call|MCP tool call (cancelled|blocked|requires approval)"
 _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
 _TRAILER = r"tokens used|[\d,]+$|turn interrupted|\d{4}-\d\d-\d\dT\S+ +ERROR"
 
@@ -91,22 +106,25 @@ class OwnReader(Reader):
         self._open_calls: set[str] = set()
         self._sandbox_worked = self._sandboxed_tool_failed = False
         self._sandbox_error = ""
-        self._refused_patches = 0
-        self._shown: deque[str] = deque(maxlen=100)  # the latest commands that had an event
-        self._recorded: dict[str, str] = {}  # commands in the session file that await their result
-        self._is_done = False
+        self._unshown = Unshown()
+        self._foreseen = 0  # how many records `foresee` is ahead of `session_record`
+        self._is_sandboxed = self._awaits_the_hook = self._hook_has_run = False
+        self._has_answered = self._is_rerouted = self._is_over = self._is_done = False
 
     def event(self, event: Document) -> Iterable[Event] | None:
         match event.get("type"):
             case "thread.started" | "turn.started":
                 return [Session(text(event, "thread_id"))]
             case "turn.completed":
-                return [_usage(mapping(event, "usage")), self._ending()]
+                self._is_over = True
+                return [*self._unshown_calls(), _usage(mapping(event, "usage")), self._ending()]
             case "turn.failed":
-                return [Error(self.complaint(text(event, "error", "message")))]
+                self._is_over = True
+                return [*self._unshown_calls(), Error(self.complaint(text(event, "error", "message")))]
             case "error":
                 message = text(event, "message") or text(event, "error", "message")
-                return [Retry(self.complaint(message)._replace(status=whole(event, "status")))]
+                is_private = self._may_be_compaction(message)
+                return [Retry(self.complaint(message)._replace(status=whole(event, "status"), private=is_private))]
             case "item.started" | "item.updated" | "item.completed" as stage:
                 return self._item(mapping(event, "item"), is_over=stage == "item.completed")
         return None
@@ -118,8 +136,18 @@ class OwnReader(Reader):
         is_broken = "stream disconnected" in message and not re.fullmatch(r": [A-Z][^:]*\.\)?", cause)
         return Complaint(message, fallback=UNREACHABLE if is_broken else None)
 
+    def _may_be_compaction(self, message: str) -> bool:
+        """Codex names compaction only once it stops retrying. Before that, it shows as a 404 in mid-conversation."""
+        has_a_past = self._has_answered or bool(self.given_session)
+        return has_a_past and bool(
+            re.match(r"Reconnecting.{0,30}status 404(?!.*(?i:model|deployment))", message[:2000])
+        )
+
     def _item(self, item: Document, *, is_over: bool) -> Iterator[Event]:
         kind, call_id = text(item, "type"), text(item, "id")
+        self._has_answered |= kind != "error"
+        if kind not in _TOOLS:
+            yield from self._unshown_calls()
         if kind == "agent_message":
             yield Text(text(item, "text"))
         elif kind == "todo_list":
@@ -127,12 +155,15 @@ class OwnReader(Reader):
             yield Plan(tuple(Step(text(s, "text"), COMPLETED if get(s, "completed") else PENDING) for s in steps))
         elif kind == "error":  # only a warning
             self._note_sandbox_warning(text(item, "message"))
+            if rerouted := re.match(r"model rerouted: \S+ -> (\S+)", text(item, "message")):
+                self._is_rerouted = True
+                yield Model(rerouted[1], changed=True)
         elif kind not in _TOOLS:
             yield Activity(completed=True)
         else:
             if call_id not in self._open_calls:
                 self._open_calls.add(call_id)
-                self._shown.append((call := _call(item)).subject)
+                yield from self._unshown.before(kind, call := _call(item))
                 yield call
             if is_over:
                 self._open_calls.remove(call_id)
@@ -148,7 +179,16 @@ class OwnReader(Reader):
             else:  # a command that fails in the ordinary way has run too
                 self._sandbox_worked |= not failed or whole(item, "exit_code") is not None
             self._sandboxed_tool_failed |= failed
-        return ToolResult(text(item, "id"), output, failed, whole(item, "exit_code"), denied=status == "declined")
+        denied = status == "declined" or (failed and self._was_denied(item["type"], output))
+        return ToolResult(text(item, "id"), output, failed, whole(item, "exit_code"), denied)
+
+    def _was_denied(self, kind: str, output: str) -> bool:
+        """Whether a failed call ends in a refusal. Earlier in a command's output, the same words may be a test's."""
+        if kind == "mcp_tool_call":
+            return bool(re.match(_DECLINED_MCP_CALL, output))
+        last_line = output[-2000:].rstrip().rpartition("\n")[2]
+        is_stopped = re.search(DENIED_BY_THE_SANDBOX, last_line) and not re.match(_NO_SANDBOX, last_line)
+        return self._is_sandboxed and bool(is_stopped)
 
     def _note_sandbox_warning(self, line: str) -> None:
         if warning := re.search(_SANDBOX_WARNING, line):
@@ -165,41 +205,39 @@ class OwnReader(Reader):
     def stderr(self, line: str) -> Iterator[Event]:
         self.echoes |= line.startswith("OpenAI Codex v")
         self._note_sandbox_warning(line)
-        if refusal := not self.echoes and re.search(r"patch rejected.*", line):  # Codex prints no event for this
-            self._refused_patches += 1
-            call_id = f"refused_{self._refused_patches}"
-            result = ToolResult(call_id, refusal[0], failed=True, denied=True)
-            yield from self._unshown(ToolCall(call_id, "file_change", {}, EDIT), result)
+        if not self.echoes:
+            self._unshown.take_stderr(line)
+        yield from self._unshown_calls()
 
-    def _unshown(self, call: ToolCall, result: ToolResult) -> Iterator[Event]:
-        """Reports a call that had no event. If the turn has ended, `Done` is repeated so that it stays ended."""
-        yield from (call, result)
-        if self._is_done:
+    def _unshown_calls(self) -> Iterator[Event]:
+        """Reports the calls that had no event. If the turn has ended, `Done` is repeated so that it stays ended."""
+        events = list(self._unshown.due(is_over=self._is_over))
+        yield from events
+        if events and self._is_done:
             yield Done()
 
-    def _recorded_result(self, call_id: str, output: str) -> Iterator[Event]:
-        """Reports a command from the session file, if stdout had no event for it.
-
-        Codex prints none for a command that fails at once with words that suggest that the sandbox stopped it.
-        """
-        command = self._recorded.pop(call_id, "")
-        failure = re.search(r"^Process exited with code ([1-9]\d{0,2})\n(?:.*\n)?Output:\n", output[:300], re.M)
-        if command in self._shown:
-            self._shown.remove(command)
-        elif command and failure and re.search(_SUGGESTS_THE_SANDBOX, output := output[failure.end() :]):
-            denied = bool(re.search("Read-only file system|Operation not permitted", output))
-            call = ToolCall(call_id, "command_execution", {"command": command}, COMMAND, command)
-            yield from self._unshown(call, ToolResult(call_id, output, True, int(failure[1]), denied))
+    def foresee(self, record: Document) -> None:
+        payload = mapping(record, "payload")
+        self._foreseen += 1
+        self._unshown.take_record(payload)
+        if record.get("type") == "turn_context":
+            self._is_sandboxed = text(payload, "sandbox_policy", "type") in ("read-only", "workspace-write")
+            self._awaits_the_hook = f"/{GATED_TEMP}'" in str(payload.get("sandbox_policy"))
+        if payload.get("role") == "developer":
+            self._hook_has_run |= any(hook.GREETING in text(each, "text") for each in items(payload, "content"))
 
     def session_record(self, record: Document) -> Iterator[Event]:
+        if not self._foreseen:
+            self.foresee(record)
+        self._foreseen -= 1
         payload = mapping(record, "payload")
-        if record.get("type") == "turn_context":
+        if record.get("type") == "turn_context" and not self._is_rerouted:
             yield Model(text(payload, "model"))
-        if payload.get("type") == "function_call" and payload.get("name") == "exec_command":
-            with suppress(ValueError, RecursionError):
-                self._recorded[text(payload, "call_id")] = text(json.loads(text(payload, "arguments")), "cmd")
-        if payload.get("type") == "function_call_output":
-            yield from self._recorded_result(text(payload, "call_id"), text(payload, "output"))
+        if text(payload, "type").endswith("_call_output"):
+            yield from self._unshown_calls()
+        # Codex skips a hook without a word. The hook's greeting comes before the prompt.
+        if text(payload, "item", "type") == "UserMessage" and self._awaits_the_hook and not self._hook_has_run:
+            yield Error(Complaint(_NO_HOOK, kind=LAUNCH_FAILED))
         if payload.get("type") == "token_count":
             if usage := mapping(payload, "info", "total_token_usage"):
                 yield _usage(usage)
