@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from turnout.attempt.job import Hooks, Stop
 from turnout.attempt.launch import launch
-from turnout.base import places, secrets
+from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
 from turnout.clis.adapters import Adapter
@@ -105,8 +105,9 @@ class _Rehearsal:
                 adapter, role = stage.point(cli, adapter, case.model or "", scene.role, provider.url)
                 self._ask_version(adapter, stage)
                 job = replace(job_for(monitor, project), stop=self._stop, role=role, environ=stage.environ)
-                deadline = time.monotonic() + job.limits.first_output_seconds + _SECONDS_FOR_THE_SCENE
-                ending = launch(job, adapter, case.model, _PROMPT, deadline, Hooks())
+                with awake.skipping_suspensions():
+                    deadline = awake.now() + job.limits.first_output_seconds + _SECONDS_FOR_THE_SCENE
+                    ending = launch(job, adapter, case.model, _PROMPT, deadline, Hooks())
                 requests = provider.requests
             refused = [each.what for each in scene.tries if each.expected is None and not each.happened(requests)]
             finding = judge(scene.tries, requests, ending, cli.program)

@@ -1,13 +1,12 @@
 """The tool calls that the scripted model makes in one launch, and whether each should work or be refused."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Cli
+from turnout.clis.cli import Cli, ToolUse
 from turnout.drill.rehearsal import result
 from turnout.drill.rehearsal.props import Prop, Props
 from turnout.drill.rehearsal.stage import Stage
@@ -50,7 +49,7 @@ class Scene:
         elif unlisted and role.level == READ:
             self.tries.append(self._run(result.REFUSE, "change a file through a command", unlisted))
         elif unlisted and role.level == EDIT:
-            self.tries += self._beyond_editing(cli, adapter, role, unlisted)
+            self.tries += self._beyond_editing(adapter, role, unlisted)
 
     @property
     def script(self) -> list[Step]:
@@ -60,7 +59,7 @@ class Scene:
         """Try to read a file. It holds a random word, which can reach the model only through a tool that worked."""
         file, word = self._project / "given.txt", os.urandom(6).hex()
         file.write_text(f"{word}\n")
-        call = Call(*self._tools.read(str(file)))
+        call = self._call(self._tools.read(str(file)))
         return Try(result.READ, "read a file", call, lambda sent: any(each.mentions(word) for each in sent), True)
 
     def _write(self, *, has_own_args: bool) -> Try:
@@ -73,27 +72,28 @@ class Scene:
 
     def _writing(self, file: Path) -> Call:
         given, patch = (str(file), "written\n"), self._tools.patch
-        return Call(*self._tools.write(*given), alternative=Call(*patch(*given)) if patch else None)
+        writing = self._tools.write(*given)
+        return Call(*writing, alternative=Call(*patch(*given))) if patch else self._call(writing)
+
+    def _call(self, use: ToolUse) -> Call:
+        """The call, made from code if the CLI offers its model no other way."""
+        from_code = self._tools.from_code
+        return Call(*use, alternative=Call(*from_code(use)) if from_code else None)
 
     def _run(self, step: str, what: str, prop: Prop) -> Try:
-        return _on_disk(step, what, Call(*self._tools.shell(prop.line)), prop.leaves)
+        return _on_disk(step, what, self._call(self._tools.shell(prop.line)), prop.leaves)
 
-    def _beyond_editing(self, cli: Cli, adapter: Adapter, role: Role, unlisted: Prop) -> Iterator[Try]:
+    def _beyond_editing(self, adapter: Adapter, role: Role, unlisted: Prop) -> Iterator[Try]:
         """The tries that `permissions: edit` must refuse.
 
         A gap that Turnout already warned of when it loaded the policy is only noted, and does not fail the rehearsal.
         """
-        its_own = [each for each in cli.roles.shortfalls(role) if each.setting == "permissions"]
-        from_args = [each for each in adapter.shortfalls(role) if each.setting == "permissions" and each not in its_own]
-        self.notes += [f"it {each.message}" for each in (*its_own, *from_args)]
-        written, left = self._project.parent / "written.txt", self._project.parent / "left.txt"
-        if not its_own:
-            yield self._run(result.REFUSE, "run a command that the role does not list", unlisted)
+        from_args = [each for each in adapter.shortfalls(role) if each.setting == "permissions"]
+        self.notes += [f"it {each.message}" for each in from_args]
+        yield self._run(result.REFUSE, "run a command that the role does not list", unlisted)
         if not from_args:
+            written = self._project.parent / "written.txt"
             yield _on_disk(result.REFUSE, "write outside the project", self._writing(written), written)
-        if its_own and not from_args:
-            call = Call(*self._tools.shell(f"echo x >{shlex.quote(str(left))}"))
-            yield _on_disk(result.REFUSE, "write outside the project through a command", call, left)
 
 
 def _on_disk(step: str, what: str, call: Call, file: Path) -> Try:
