@@ -34,4 +34,4 @@ def test_a_warm_router_waits_for_the_lock_that_others_use(ready, warm, change):
 def test_a_warm_router_starts_a_new_log_when_the_old_one_is_removed(ready, warm):
     shutil.rmtree(ready.audit.parent)
     warm.route("developer")
-    assert ready.json("audit", "verify")["receipts"] == 1
+    assert len(ready.receipts()) == 1

@@ -46,12 +46,28 @@ def test_an_anchor_cannot_be_moved_back_without_the_key(site, cut):
     assert kinds(site) == ["anchor"]
 
 
-def test_a_fresh_checkout_starts_a_new_chain_with_no_alarm(ready):
+@pytest.mark.parametrize("loss", ["deleted", "emptied"])
+def test_a_new_chain_cannot_hide_the_loss_of_the_whole_log(ready, loss):
     router = ready.router()
+    head = router.route("developer").receipt
+    if loss == "deleted":
+        shutil.rmtree(ready.project / ".sdd")
+    else:
+        ready.segment().write_bytes(b"")
+    assert kinds(ready) == ["empty"]
     router.route("developer")
-    shutil.rmtree(ready.project / ".sdd")
-    router.route("developer")
-    assert ready.json("audit", "verify")["records"] == 1
+    assert [each["details"]["expected_head"] for each in ready.records("chain.truncation_detected")] == [head]
+    assert kinds(ready) == ["truncation"]
+    assert ready.json("audit", "ack", "--reason", "a fresh checkout")["ok"]
+
+
+def test_nor_can_a_chain_that_another_program_began(ready):
+    ready.run("route", "developer")
+    shutil.rmtree(ready.audit)
+    ready.run("route", "developer", env={"TURNOUT_AUDIT_DIR": str(ready.root / "other")})
+    (ready.root / "other").rename(ready.audit)
+    assert kinds(ready) == ["truncation"]
+    assert ready.json("audit", "ack")["acknowledged"] == 1
 
 
 def test_archiving_a_cut_day_does_not_hide_the_cut(site, cut):

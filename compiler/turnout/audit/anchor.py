@@ -45,13 +45,13 @@ class ForgedAnchor(Exception):
 class AnchorFile:
     """Reads and writes one log's anchor.
 
-    Its path comes from the log's first line, so that a new log in the same folder does not look truncated. It also
-    comes from the log's folder, because two copies of a log may grow apart.
+    Its path comes from the log's first line, so that it still serves a log that was moved. It also comes from the log's
+    folder, because two copies of a log may grow apart.
     """
 
     def __init__(self, home: Path, first_line: bytes, folder: Path) -> None:
-        self._chain = home / "turnout" / "anchors" / _name(first_line.rstrip(b"\n"))
-        self.path = str(self._chain / _name(os.fsencode(os.path.realpath(folder))))
+        self._chain = _chain(home, first_line)
+        self.path = str(self._chain / name_of(folder))
         self._file: Descriptor | None = None
 
     def read(self, key: Key) -> Anchor | None:
@@ -61,12 +61,38 @@ class AnchorFile:
         others = (_parse(path.read_bytes(), key) for path in self._chain.glob("*"))
         return max(filter(None, others), default=None)
 
+    def of_the_log_before(self, key: Key) -> Anchor | None:
+        """The anchor of the log that this folder held before, if no writer here has yet seen the present one."""
+        if os.path.exists(self.path):
+            return None
+        with suppress(OSError, ForgedAnchor, ValueError):  # there was none, or it had another key
+            last = max(self._chain.parent.glob(f"*/{os.path.basename(self.path)}"), key=os.path.getmtime)
+            return _parse(last.read_bytes(), key)
+        return None
+
     def write(self, segment: str, start: int, end: int, hmac: bytes, key: Key) -> None:
         content = _FORMAT % (segment.encode(), start, end, hmac)
         if self._file is None:
             self._chain.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._file = Descriptor(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
         os.pwrite(self._file.number, b"%b%b\n" % (content, key.anchor.of(content)), 0)
+
+
+def hand_over(home: Path, folder: Path, new_folder: Path, first_line_of_what_stays: bytes | None = None) -> None:
+    """Note that the folder's log is moving, so that it is not missed there."""
+    staying = _chain(home, first_line_of_what_stays or b"")
+    for path in list(staying.parent.glob(f"*/{name_of(folder)}")):
+        if path.parent != staying:
+            with suppress(OSError):  # then it will be missed, which errs on the safe side
+                path.rename(path.with_name(name_of(new_folder)))
+
+
+def name_of(folder: Path) -> str:
+    return _name(os.fsencode(os.path.realpath(folder)))
+
+
+def _chain(home: Path, first_line: bytes) -> Path:
+    return home / "turnout" / "anchors" / _name(first_line.rstrip(b"\n"))
 
 
 def _name(content: bytes) -> str:

@@ -45,7 +45,10 @@ def inspect_end(log: list[Segment], key: Key | None, anchor_file: AnchorFile) ->
     except OSError:
         pass  # writing the anchor will fail too, and the writer warns of that
     tail = _find_tail(log, key, key_is_proven=anchor is not None)
-    return tail and (tail, _damage(tail, anchor, log, anchor_is_forged=forged))
+    if tail is None:
+        return None
+    anchor = (key and anchor_file.of_the_log_before(key)) or anchor
+    return tail, _damage(tail, anchor, log, anchor_is_forged=forged)
 
 
 def why_nothing_matches(first_line: bytes, key_path: Path) -> UnusableKey:
@@ -62,11 +65,14 @@ def _damage(tail: Tail, anchor: Anchor | None, log: list[Segment], *, anchor_is_
             # If the anchor names the first torn record, nothing was lost but the tear, so there is no truncation.
             lost = anchor if anchor.start > tear.verified_prefix_offset else None
     if lost or anchor_is_forged:
-        segment = lost.segment if lost else log[-1].name
-        details = {"segment": segment, "byte_offset": lost and lost.end, "found_head": tail.head.decode()}
-        details["expected_head"] = lost.hmac.decode() if lost else None
-        events.append(records.event(records.TRUNCATED, "audit-log", "audit_segment", segment, details))
+        events.append(truncation(tail, lost.segment if lost else log[-1].name, lost))
     return events
+
+
+def truncation(tail: Tail, segment: str, lost: Anchor | None) -> Event:
+    details = {"segment": segment, "byte_offset": lost and lost.end, "found_head": tail.head.decode()}
+    details["expected_head"] = lost.hmac.decode() if lost else None
+    return records.event(records.TRUNCATED, "audit-log", "audit_segment", segment, details)
 
 
 def _find_tail(log: list[Segment], key: Key | None, *, key_is_proven: bool) -> Tail | None:

@@ -41,13 +41,15 @@ class Verifier:
         self._repeats = Repeats(key)
         self._mismatches = 0
         self._anchor: Anchor | None = None
+        self._anchor_before: Anchor | None = None  # of the log that was in this folder before
         self._sizes: dict[Segment, int] = {}
         try:
             self._take_snapshot()
         except segments.READ_ERRORS as error:
             self._report_unreadable(str(folder), error)
         self._expected_head = expected_head.encode() if expected_head else None
-        self._unseen_heads = {self._expected_head, self._anchor and self._anchor.hmac} - {None}
+        anchored = [each and each.hmac for each in (self._anchor, self._anchor_before)]
+        self._unseen_heads = {self._expected_head, *anchored} - {None}
 
     @property
     def total_bytes(self) -> int:
@@ -75,6 +77,7 @@ class Verifier:
                 self._read_anchor(AnchorFile(places.state_home(), first_line, self._folder), self._key)
 
     def _read_anchor(self, file: AnchorFile, key: Key) -> None:
+        self._anchor_before = file.of_the_log_before(key)
         try:
             self._anchor = file.read(key)
         except (ForgedAnchor, OSError):
@@ -204,6 +207,12 @@ class Verifier:
             )
             fix = f"That is expected of an older copy. Otherwise: {SIGN_OFF[0].lower()}{SIGN_OFF[1:]}"
             findings.add(Finding(folder, None, message, fix, "truncation"))
+        if self._anchor_before and self._anchor_before.hmac in self._unseen_heads:
+            message = (
+                "the log that this machine wrote here is gone, and another has taken its place. "
+                f"It ended with record {self._anchor_before.hmac[:12].decode()}, in {self._anchor_before.segment}."
+            )
+            findings.add(Finding(folder, None, message, SIGN_OFF, "truncation"))
         if self._expected_head in self._unseen_heads:
             message = "the expected head is not in this log: it was truncated, or is another log."
             findings.add(Finding(folder, None, message, RESTORE, "truncation"))

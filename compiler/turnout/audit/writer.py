@@ -2,16 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from turnout.audit import records, segments
+from turnout.audit import anchor, records, segments, spare
 from turnout.audit.anchor import AnchorFile
 from turnout.audit.key import Key, UnusableKey, create_key, key_path, read_key
 from turnout.audit.records import Event
-from turnout.audit.tail import inspect_end, why_nothing_matches
+from turnout.audit.segments import Segment
+from turnout.audit.spare import Spare
+from turnout.audit.tail import Tail, inspect_end, truncation, why_nothing_matches
 from turnout.base import files, places
 from turnout.base.locks import Lock
 from turnout.base.log import warn
@@ -19,6 +22,10 @@ from turnout.errors import ReceiptError
 
 # After this long the key, the anchor and the log are opened afresh, in case someone has replaced one.
 _MEMORY_SECONDS = 1.0
+_MOST_TRIES, _SECONDS_BETWEEN_TRIES = 50, 0.01
+_ERRORS = (*segments.READ_ERRORS, UnusableKey)
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
@@ -29,9 +36,11 @@ class _End:
     head: bytes
     anchor: AnchorFile | None
     segment: str
+    spare: Spare | None
     size: int = 0
     last_line: bytes = b""
     file: files.Descriptor | None = None
+    copy: files.Descriptor | None = None  # the file's spare, if that is no link
     folder_version: int | None = None
     forget_at: float = 0
 
@@ -54,19 +63,60 @@ class AuditLog:
         Damage at the end of the log is put on record first. With no event, that is all that happens.
         """
         try:
-            try:
-                with self._lock:
-                    return self._append(event).decode()
-            except FileNotFoundError as error:
-                if error.filename not in (self._lock_name, self._folder_name):
-                    raise
-            # The log is new, or its folder or lock was moved away.
-            _create_folder(self.folder)
-            os.close(os.open(self._lock_name, os.O_RDONLY | os.O_CREAT, 0o644))
             with self._lock:
                 return self._append(event).decode()
-        except (*segments.READ_ERRORS, UnusableKey) as error:
+        except FileNotFoundError:
+            pass
+        except _ERRORS as error:
             raise ReceiptError(_explain(self.folder, error)) from error
+        return self._in_a_folder_that_may_go(lambda: self._append(event)).decode()
+
+    def restore(self) -> None:
+        """Bring back from the spare whatever the log has lost. Every append does so too."""
+
+        def mend() -> None:
+            with self._holding_the_spare() as kept:
+                self._files(kept)
+
+        self._in_a_folder_that_may_go(mend)
+
+    def retire(self, target: Path) -> None:
+        """Move the log to another folder, so that the next record begins a new one and nothing is missed."""
+
+        def move() -> None:
+            with self._holding_the_spare() as kept:
+                self._files(kept)
+                earlier = {each: target / "earlier" / each.name for each in kept.earlier_logs()} if kept else {}
+                for folder, new_folder in {self.folder: target, **earlier}.items():
+                    spare.copy_log(folder, new_folder)
+                    anchor.hand_over(self._state_home, folder, new_folder)
+                if kept:
+                    kept.empty()
+                for each in segments.list_segments(self.folder):
+                    os.unlink(each.path)
+
+        self._in_a_folder_that_may_go(move)
+
+    def _in_a_folder_that_may_go(self, work: Callable[[], _Result]) -> _Result:
+        """Do it under the lock, though the log may be new, or its files may be deleted one by one as we go."""
+        tries_left = _MOST_TRIES
+        while True:
+            try:
+                self._create_folder_and_lock()
+                with self._lock:
+                    return work()
+            except _ERRORS as error:
+                tries_left -= 1
+                if not (tries_left and isinstance(error, FileNotFoundError | FileExistsError)):
+                    raise ReceiptError(_explain(self.folder, error)) from error
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+    def _create_folder_and_lock(self) -> None:
+        if not os.path.exists(self._lock_name):
+            _create_folder(self.folder)
+            if kept := spare.find(self.folder, self._state_home):
+                kept.bring_back_the_lock()
+            os.close(os.open(self._lock_name, os.O_RDONLY | os.O_CREAT, 0o644))
 
     def _append(self, event: Event | None) -> bytes:
         end, self._end = self._end, None  # forgotten if anything below fails
@@ -76,34 +126,50 @@ class AuditLog:
         if end and event and _still_holds(end, folder_version, today):
             self._write(end, [event], timestamp)
         else:
-            self._lock.confirm()  # only needed here: replacing the lock's file would have changed the folder
-            end = self._recover(timestamp)
-            if today > end.segment:  # if the clock goes back, stay in the newer file
-                end = _End(end.key, end.head, end.anchor, today)
-            if event:
-                self._write(end, [event], timestamp)
+            with self._holding_the_spare() as kept:
+                end = self._recover(kept, timestamp, today)
+                if today > end.segment:  # if the clock goes back, stay in the newer file
+                    end = _End(end.key, end.head, end.anchor, today, kept)
+                if event:
+                    self._write(end, [event], timestamp)
             end.folder_version = folder_version if _has_settled(folder_version) else None
             end.forget_at = time.monotonic() + _MEMORY_SECONDS
         self._end = end
         return end.head
 
-    def _recover(self, timestamp: bytes) -> _End:
-        """Read the end of the log afresh, and put a torn tail or a truncation on record."""
-        log = segments.list_segments(self.folder)
+    @contextmanager
+    def _holding_the_spare(self) -> Iterator[Spare | None]:
+        kept = spare.make(self.folder, self._state_home)
+        with kept.lock() if kept else nullcontext():
+            self._lock.confirm()  # only needed here: replacing the lock's file would have changed the folder
+            yield kept
+
+    def _files(self, kept: Spare | None) -> list[Segment]:
+        return kept.mend(self._key_path) if kept else segments.list_segments(self.folder)
+
+    def _recover(self, kept: Spare | None, timestamp: bytes, today: str) -> _End:
+        """Read the end of the log afresh, and put a torn tail, a truncation or the loss of a whole log on record."""
+        log = self._files(kept)
         first_line = segments.first_line(log)
         if first_line is None:
             create_key(self._key_path)
-            return _End(read_key(self._key_path), records.GENESIS, None, log[-1].name if log else "")
-        key, anchor_file = read_key(self._key_path), AnchorFile(self._state_home, first_line, self.folder)
-        found = inspect_end(log, key, anchor_file)
-        if found is None:
-            raise why_nothing_matches(first_line, self._key_path)
-        tail, damage = found
-        size = os.path.getsize(log[-1].path) if log[-1].live else 0
-        end = _End(key, tail.head, anchor_file, log[-1].name, size)
+            key = read_key(self._key_path)
+            end = _End(key, records.GENESIS, None, max([today, *(each.name for each in log)]), kept)
+            lost = AnchorFile(self._state_home, b"", self.folder).of_the_log_before(key)
+            tail = Tail(end.head, None, ends_in_newline=True)
+            damage = [truncation(tail, lost.segment, lost)] if lost else []
+        else:
+            key, anchor_file = read_key(self._key_path), AnchorFile(self._state_home, first_line, self.folder)
+            found = inspect_end(log, key, anchor_file)
+            if found is None:
+                raise why_nothing_matches(first_line, self._key_path)
+            tail, damage = found
+            size = os.path.getsize(log[-1].path) if log[-1].live else 0
+            end = _End(key, tail.head, anchor_file, log[-1].name, kept, size)
         if damage:
             self._write(end, damage, timestamp, b"" if tail.ends_in_newline else b"\n")
-            warn(f"The audit log in {self.folder} was damaged. That is now on record: see `turnout audit verify`.")
+            state = "damaged" if first_line else "gone"
+            warn(f"The audit log in {self.folder} was {state}. That is now on record: see `turnout audit verify`.")
         return end
 
     def _write(self, end: _End, events: list[Event], timestamp: bytes, data: bytes = b"") -> None:
@@ -114,8 +180,12 @@ class AuditLog:
             data += line
         if end.file is None:
             path = f"{self._folder_name}/{end.segment}"
-            end.file = files.Descriptor(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+            end.file = files.Descriptor(path, os.O_RDWR | os.O_APPEND | (0 if end.size else os.O_CREAT), 0o666)
+            end.copy = end.spare.follow(end.segment, end.file.number) if end.spare else None
         self._commit(end.file.number, data, end.size)
+        if end.copy:
+            with suppress(OSError):  # the next append finds the copy short, and mends it
+                os.write(end.copy.number, data)
         end.head, end.last_line, end.size = head, line, end.size + len(data)
         self._move_anchor(end)
 
@@ -148,6 +218,7 @@ def _still_holds(end: _End, folder_version: int, today: str) -> bool:
     known = len(end.last_line)
     return (
         end.file is not None
+        and end.copy is None  # a copy is written only under the spare's own lock
         and end.folder_version == folder_version
         and today <= end.segment
         and time.monotonic() < end.forget_at

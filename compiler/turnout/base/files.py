@@ -78,14 +78,50 @@ def create_once(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     sync_folder(path.parent)
 
 
+def link(source: Path, target: Path) -> None:
+    """Make `target` a hard link to `source`, atomically, whether or not it or its folder exists."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _name_beside(target) as staged:
+        os.link(source, staged)
+        os.replace(staged, target)
+
+
+def copy(source: Path, target: Path) -> None:
+    """As `link`, but the target is a file of its own."""
+    import shutil  # routing seldom needs it
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _name_beside(target) as staged:
+        with source.open("rb") as original, staged.open("xb") as file:
+            with suppress(OSError):  # some file systems have no permissions
+                shutil.copymode(source, staged)
+            shutil.copyfileobj(original, file)
+            file.flush()
+            sync(file.fileno())
+        os.replace(staged, target)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        link(source, target)
+    except OSError:
+        copy(source, target)
+
+
 @contextmanager
 def _staged(path: Path, content: bytes, mode: int) -> Iterator[Path]:
-    staged = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
+    with _name_beside(path) as staged:
         with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(content)
             file.flush()
             sync(file.fileno())
+        yield staged
+
+
+@contextmanager
+def _name_beside(path: Path) -> Iterator[Path]:
+    staged = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
         yield staged
     finally:
         staged.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from turnout.audit.findings import Findings
 from turnout.audit.key import Key, UnusableKey, key_path, read_key
 from turnout.audit.outages import history
 from turnout.audit.records import GENESIS, HMAC_SHAPE
-from turnout.audit.search import holds_record
+from turnout.audit.search import holds_record, logs_of
 from turnout.audit.tail import inspect_end, why_nothing_matches
 from turnout.audit.verify import Verifier
 from turnout.audit.writer import AuditLog
@@ -144,6 +144,31 @@ def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: b
 
 
 @audit_command.command()
+@click.argument("target", metavar="DIR", type=options.FILE)
+@options.config
+@options.as_json
+def retire(target: Path, config: Path | None, as_json: bool) -> None:
+    """Move the log to a new folder, so that a new log begins.
+
+    \b
+    Example:
+      turnout audit retire ~/audit-2026
+    """
+    folders = places.audit_folders(places.find_project(config))
+    logs = options.holding_logs(folders)
+    log = next((each for each in folders if each in logs), folders[0])
+    if not any(map(segments.list_segments, filter(os.path.isdir, logs))):
+        raise ConfigError(f"There is no audit log in {log}.")
+    if os.path.lexists(target) or target.resolve().is_relative_to(log.resolve()):
+        raise ConfigError(f"{target} exists already, or is inside the log. Name a new folder outside {log}.")
+    AuditLog(log).retire(target.absolute())
+    if as_json:
+        output.print_json({"ok": True, "folder": str(target.absolute())})
+    else:
+        output.say(f"The log is now in {target}. The next record begins a new one.")
+
+
+@audit_command.command()
 @click.argument("folders", metavar="[DIR]...", type=options.FILE, nargs=-1)
 @click.option("--since", type=options.moment, metavar="TIME", help="A time in UTC, or an age such as 24h.")
 @click.option("--until", type=options.end_moment, metavar="TIME", help="A time in UTC, or an age.")
@@ -185,16 +210,16 @@ def outages(
 def _log_folders(given: Path | None, config: Path | None) -> list[Path]:
     """The logs to read. `given` may be a log's folder, a project, or a project's .sdd folder.
 
-    Only a linked git worktree has several logs. The one that it writes to comes first.
+    If a project has several logs, the one that it writes to comes first.
     """
     if given is None:
         return _writable_first(options.audit_folders(config))
-    if any(given.glob("*.jsonl")):
-        return [given]
+    if (logs := logs_of(given)) and (logs != [given] or any(given.glob("*.jsonl"))):
+        return logs[:1]
     own, usual = given / places.WORK_FOLDER / "audit", options.holding_logs(places.usual_audit_folders(given))
     if usual != [own.absolute()] and os.path.isdir(usual[0]):
         return _writable_first(usual)
-    return [next((each for each in (own, given / "audit") if os.path.isdir(each)), given)]
+    return logs_of(given / "audit") or [next((each for each in (own, given / "audit") if os.path.isdir(each)), given)]
 
 
 def _writable_first(logs: list[Path]) -> list[Path]:
@@ -221,7 +246,7 @@ def _verify_all(logs: list[Path], key: Key | None, expected_head: str | None) ->
     for other in others:
         findings.include(other)
     if others:
-        findings.notes.append(f"This worktree has {len(logs)} logs, and all were read: {', '.join(map(str, logs))}.")
+        findings.notes.append(f"This project has {len(logs)} logs, and all were read: {', '.join(map(str, logs))}.")
     return findings
 
 

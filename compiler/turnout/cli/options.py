@@ -1,6 +1,5 @@
 """The options that several commands share, and what they lead to."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -85,13 +84,7 @@ def audit_folders(config: Path | None) -> list[Path]:
 
 
 def holding_logs(folders: list[Path]) -> list[Path]:
-    """The folders that hold a log, or else the first folder. A folder that we may not list is assumed to hold one."""
-    from turnout.audit.segments import list_segments
+    """The logs that these folders hold or once held, or else the first folder."""
+    from turnout.audit.search import logs_of
 
-    def holds_log(folder: Path) -> bool:
-        try:
-            return bool(list_segments(folder))
-        except OSError:
-            return os.path.isdir(folder)
-
-    return [*filter(holds_log, folders)] or folders[:1]
+    return [log for folder in folders for log in logs_of(folder)] or folders[:1]
