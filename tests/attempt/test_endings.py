@@ -111,7 +111,13 @@ def test_exit_0(name):
         ("This version of the CLI is no longer supported.", MOVES_ON),
         ("Update available: 2.0 -> 2.1\nRun npm install -g it", MOVES_ON),
         ("A coding agent\n\nUsage: {cli} [options]\n\n" + "  --flag  What it does\n" * 200, MOVES_ON),
+        ("Your version of the tool (1.0.1) needs an update.", MOVES_ON),
+        ("To go on, run `{cli} /login`.", MOVES_ON),
+        ("Please configure an API key.", MOVES_ON),
+        ("The terms of service must be accepted before use.", MOVES_ON),
         ("done", OK),
+        ("Session expired errors are now retried.", OK),
+        ("Update available: 2.0 -> 2.1\nRun npm install -g it\nThe answer is 4.", OK),
         ("Update available: 2.0 -> 2.1\ndone", OK),
         ("Hello\nUpdate available: 2.0 -> 2.1", OK),
         ("Added a box to accept the terms. Please log in to use it.", OK),
@@ -244,6 +250,29 @@ def test_one_bad_reply_or_a_lost_race_benches_nobody(site, cli, events, expected
     site.install(cli)
     site.run("classify", cli, "--exit-code", 1, "--stdout", "-", "--model", "v/m", "--record", stdin=stream(*events))
     assert (site.json("status")["elements"][0]["state"] == "up") == (expected == MOVES_ON)
+
+
+@pytest.mark.parametrize(
+    ("cli", "events", "is_told"),
+    [
+        ("claude", [INIT, system("model_fallback", fallback_model="lesser"), DONE], True),
+        ("claude", [INIT, system("model_refusal_fallback", fallback_model="lesser", scope="local"), DONE], False),
+        ("qwen", [INIT, system("model_fallback", data={"toModel": "lesser"}), DONE], True),
+        ("gemini", [GEMINI, GEMINI_SAYS, gemini_ends(models=LESSER)], True),
+        (
+            "gemini",
+            [GEMINI, GEMINI_SAYS, gemini_ends(models=LESSER | GIVEN)],
+            False,
+        ),
+        ("copilot", [copilot("session.model_change", newModel="lesser", cause="x"), COPILOT_SAYS, COPILOT_ENDS], True),
+        ("copilot", [copilot("session.model_change", newModel="lesser"), COPILOT_SAYS, COPILOT_ENDS], False),
+        ("pi", [PI, pi_says("Done.", provider="v", model="m9", responseModel="lesser"), SETTLED], True),
+    ],
+)
+def test_a_change_of_model_is_told(site, cli, events, is_told):
+    site.write_policy(policy({"developer": [f"{cli}/v/m9"]}))
+    replay(site, cli, 0, stream(*events))
+    assert ("lesser" in site.run("run", "developer", "hello").stderr) == is_told
 
 
 @pytest.mark.parametrize(("given", "expected"), [("v/m-2", "ok"), ("M-2:high", "ok"), ("v/m", "model_unavailable")])
