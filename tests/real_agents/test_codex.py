@@ -55,7 +55,9 @@ def serve(site, model, steps, *branches, settings=""):
     """A step that is a string is a command."""
     steps = [CODEX.shell(each) if isinstance(each, str) else each for each in steps]
     if model == CODEX_DEFAULT:
-        steps = [from_code(each) if isinstance(each, Call) and each.tool != "exec" else each for each in steps]
+        steps = [
+            from_code(each) if isinstance(each, Call) and each.tool not in ("exec", "wait") else each for each in steps
+        ]
     provider = site.serve("codex", steps, *branches)
     with (site.home / ".codex/config.toml").open("a") as config:
         config.write(settings)
@@ -228,7 +230,10 @@ def test_what_the_sandbox_refuses_to_a_script_is_denied_in_its_place(site):
         'if (false) await tools.exec_command({cmd: "touch c"}); text(await tools.exec_command({cmd: "cat log"}));',
         "for (const name of ['d']) text(await tools.exec_command({cmd: `touch ${name}`}));",
     ]
-    steps = ["touch a", *(Call("exec", each) for each in scripts), "cat log; false", "ls missing", patch("e"), "ls"]
+    slow = '// @exec: {"yield_time_ms": 1}\nawait new Promise(go => setTimeout(go, 500));\n'
+    slow += 'text(await tools.exec_command({cmd: "touch a"}));'
+    steps = [Call("exec", slow), Call("wait", {"cell_id": "1"})]
+    steps += [*(Call("exec", each) for each in scripts), "cat log; false", "ls missing", patch("e"), "ls"]
     serve(site, CODEX_DEFAULT, steps)
     calls = calls_of(site, run(site, CODEX_DEFAULT, {"permissions": "read"}))
     assert calls[:3] == [("touch a", True), ("touch 'b'", True), ("cat log", False)]

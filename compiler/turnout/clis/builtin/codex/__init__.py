@@ -3,7 +3,6 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Any
 
 from turnout.clis import config_files, vendors
 from turnout.clis.builtin.codex import roles, sessions
@@ -64,7 +63,7 @@ def _patch(path: str, content: str) -> str:
     return f"apply_patch <<'PATCH'\n{patch_that_adds(path, content)}PATCH"
 
 
-def _from_code(use: ToolUse) -> tuple[str, Any]:
+def _from_code(use: ToolUse) -> ToolUse:
     tool, given = use
     return "exec", f"text(await tools.{tool}({json.dumps(given)}));"
 
