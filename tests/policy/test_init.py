@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from turnout.clis.models import Choice
 from turnout.policy import project_tests
 from turnout.policy.starter import starter
 
@@ -50,7 +51,7 @@ def test_the_developer_may_edit_test_and_commit(site):
     assert site.json("init")["test_command"] == ["go", "test", "./..."]
     role = table_of(site).role("developer")
     assert (role.permissions, role.commands[0], role.commands[-1]) == ("edit", "go test", "git commit")
-    assert "cannot deny a command" in site.run("validate", "--strict").stderr
+    assert "accept" not in site.config.read_text()
     site.config.write_text(site.config.read_text().replace("# check:", "check:"))
     assert table_of(site).role("developer").check == ["go", "test", "./..."]
 
@@ -74,7 +75,10 @@ def test_the_test_command_is_read_from_the_project(tmp_path, files, command):
 
 
 def started(existing, clis=("claude", "codex")):
-    return starter(existing.encode(), "p.yaml", clis, "schema.json", ["make", "test"])
+    def choose(names):
+        return [Choice([{"claude": "opus", "codex": "gpt-x", "gemini": "pro"}[name]], "a test") for name in names]
+
+    return starter(existing.encode(), "p.yaml", clis, choose, "schema.json", ["make", "test"])
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -115,13 +119,13 @@ def test_it_says_when_it_adds_no_permissions(existing):
     ("existing", "chain"),
     [
         ("cli: codex\nmodel: 5.10\n", ["codex/5.10", "claude/opus"]),
-        ("cli: claude\nmodel: 'opus[1m]'\n", ["claude/opus[1m]", "codex/gpt-5.5"]),
-        ("cli: gemini\n", ["gemini/gemini-2.5-pro", "claude/opus", "codex/gpt-5.5"]),
+        ("cli: claude\nmodel: 'opus[1m]'\n", ["claude/opus[1m]", "codex/gpt-x"]),
+        ("cli: gemini\n", ["gemini/pro", "claude/opus", "codex/gpt-x"]),
         ("cli: auto\nmodel: gpt-5.2\n", ["codex/gpt-5.2", "claude/opus"]),
-        ("model: sonnet\n", ["claude/sonnet", "codex/gpt-5.5"]),
-        ("cli: auto\n", ["claude/opus", "codex/gpt-5.5"]),
-        ("cli: turnout\nmodel: auto\n", ["claude/opus", "codex/gpt-5.5"]),
-        ("cli: aider\nmodel: m\n", ["aider/m", "claude/opus", "codex/gpt-5.5"]),
+        ("model: sonnet\n", ["claude/sonnet", "codex/gpt-x"]),
+        ("cli: auto\n", ["claude/opus", "codex/gpt-x"]),
+        ("cli: turnout\nmodel: auto\n", ["claude/opus", "codex/gpt-x"]),
+        ("cli: aider\nmodel: m\n", ["aider/m", "claude/opus", "codex/gpt-x"]),
         ("cli: claude\nrole_model_policy: {developer: {cli: codex, model: o3}}\n", ["codex/o3", "claude/opus"]),
         ("cli: codex\nmodel: o3\nrole_model_policy: {qa: {cli: claude}}\n", ["codex/o3", "claude/opus"]),
     ],

@@ -30,6 +30,13 @@ SCRIPTS = {
     "Rename the tokens": [[("use", 0.95, 0.4), ("say", "I renamed them.")]],
     "Tidy the imports": [[("run", "ls", "parser.py"), ("fail", "API Error: 400 Something new")], [("say", "Done.")]],
 }
+# What `init` and the drill ask.
+ANSWERS = {
+    ("--version",): "99.0.0",
+    ("auth", "status"): {"loggedIn": True},
+    ("login", "status"): "Logged in",
+    ("debug", "models"): {"models": [{"slug": "gpt-6.2-sol"}]},
+}
 
 
 def install(site):
@@ -101,6 +108,9 @@ class Codex:
 
 
 def main(name, folder, *arguments):
+    if arguments in ANSWERS:
+        print(json.dumps(ANSWERS[arguments]))
+        return
     # A CLI that goes on in its session is not given the prompt again, so the session's id names the script too.
     given = sys.stdin.read() + " ".join(arguments)
     sessions = {f"00000000-0000-4000-8000-{number:012}": prompt for number, prompt in enumerate(SCRIPTS)}

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -25,16 +26,18 @@ _SCHEMA_NAME = "policy.schema.json"
 def init_command(config: Path | None, as_json: bool) -> None:
     """Write a starter policy in this folder, from the agent CLIs on PATH.
 
+    Each CLI gets the model that you configured for it, or else its own current one. Finding that costs no token.
     An existing bernstein.yaml is added to, and an existing policy is never overwritten.
 
     \b
     Example:
       turnout init
     """
+    from turnout.cli import installed_models
     from turnout.clis import registry
-    from turnout.policy import project_tests
+    from turnout.policy import project_tests, role_warnings
     from turnout.policy.shape import schema_text
-    from turnout.policy.starter import EXAMPLE_CLIS, starter
+    from turnout.policy.starter import starter
     from turnout.policy.warnings import roles_without_fallback
 
     nearest = places.locate_config(config)
@@ -43,7 +46,8 @@ def init_command(config: Path | None, as_json: bool) -> None:
     found = [name for name in registry.NAMES if shutil.which(registry.get(name).program)]
     schema, tests = project / places.GENERATED / _SCHEMA_NAME, project_tests.guess(project)
     existing = read_policy(path) if path.exists() else b""
-    made = starter(existing, str(path), found or EXAMPLE_CLIS, os.path.relpath(schema, path.parent), tests)
+    choose = partial(installed_models.choices, project.absolute())
+    made = starter(existing, str(path), found, choose, os.path.relpath(schema, path.parent), tests)
     _write(schema, schema_text().encode())
     _write(Path(os.path.realpath(path)), made.content)
     if nearest and nearest != path:
@@ -54,6 +58,7 @@ def init_command(config: Path | None, as_json: bool) -> None:
     alone = roles_without_fallback(made.compiled.table)
     for remark in [*made.remarks, *_about_the_clis(made.compiled.table, found)]:
         output.remark(remark)
+    _remark_on(role_warnings.warnings(made.compiled.source, made.compiled.table), ())
     if alone:
         output.remark(f"No fallback for {', '.join(map(quoted, alone))}. Give each a chain of two vendors' models.")
     if as_json:
@@ -71,13 +76,12 @@ def _about_the_clis(table: Table, found: list[str]) -> Iterator[str]:
 
     names = [each.adapter for each in table.chains["developer"].elements]
     if not found:
-        examples = printable(" and ".join(names))
-        yield f"No agent CLI is on PATH, so the policy names {examples} as examples. Install or change them."
         return
     if len(names) == 1:
-        yield f"Only {found[0]} is on PATH, so there is no fallback yet. Install a second CLI, and add it."
+        state = "is on PATH" if len(found) == 1 else "can be used"
+        yield printable(f"Only {names[0]} {state}, so there is no fallback yet. Install a second CLI, and add it.")
     primary = Adapters(table.settings.get("adapters", {}))[names[0]]
-    if not shutil.which(primary.binary):
+    if not shutil.which(primary.binary) and set(names) & set(found):
         yield f"The file pins {quoted(primary.name)}, which is not on PATH. It is the primary all the same."
 
 

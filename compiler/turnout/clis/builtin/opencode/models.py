@@ -1,5 +1,6 @@
 """Which model `init` writes for this CLI."""
 
-from turnout.clis.models import Models
+from turnout.clis.step_family import models
+from turnout.clis.step_family.settings import Brand
 
-MODELS = Models([("anthropic/claude-sonnet-4-6", "advanced")])
+MODELS = models.of(Brand("opencode", ["opencode.jsonc", "opencode.json"], [".opencode"]))
