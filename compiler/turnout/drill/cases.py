@@ -35,6 +35,7 @@ def cases(table: Table, adapters: Adapters, adjust: Callable[[Role], Role] = lam
             if each.adapter is None:
                 continue
             flags = [role.level, sorted(role.commands), role.effort, role.output_schema, bool(role.instructions)]
+            flags.append(sorted(role.pass_env))
             key = json.dumps([each.adapter, each.model, adapters[each.adapter].args_of(role), *flags])
             case = found.setdefault(key, Case(each.adapter, each.model, role, [], []))
             if name not in case.roles:

@@ -1,7 +1,6 @@
 """The live drill: every element does a small piece of its role's work, launched in the same way as a real job."""
 
 import os
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,13 +9,14 @@ from pathlib import Path
 
 from turnout.attempt.job import DEADLINE, Hooks, Stop
 from turnout.attempt.launch import launch
-from turnout.base import secrets
+from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
 from turnout.clis.failures import OK, TASK_FAILED, TIMEOUT, Verdict
 from turnout.drill.cases import Case, cases
 from turnout.drill.plain import Place
 from turnout.drill.scratch import scratch_project
 from turnout.health import checks
+from turnout.jobs.keys import environ_for
 from turnout.jobs.options import job_for
 from turnout.routing.monitor import Monitor
 from turnout.table.roles import EDIT, FULL, Role
@@ -57,7 +57,7 @@ def try_every_element(monitor: Monitor, stop: Stop, on_progress: Callable[[str],
 
 def _for_a_small_task(role: Role) -> Role:
     """Leaves out the role's instructions, check and the like, which could keep a model from doing the drill's task."""
-    return Role(permissions=role.level, effort=role.effort, args=role.args)
+    return Role(permissions=role.level, effort=role.effort, args=role.args, pass_env=role.pass_env)
 
 
 def _try(monitor: Monitor, case: Case, stop: Stop) -> tuple[Verdict, bool]:
@@ -71,10 +71,11 @@ def _try(monitor: Monitor, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     def keep(chunk: bytes) -> None:
         printed.extend(chunk[: _MOST_BYTES - len(printed)])
 
-    with scratch_project() as folder:
+    with scratch_project() as folder, awake.skipping_suspensions():
         (folder / _GIVEN).write_text(f"Ticket number: {number}\n")
         job = replace(job_for(monitor, folder), stop=stop, role=case.role, on_stdout=keep)
-        deadline = time.monotonic() + 2 * job.limits.first_output_seconds + job.limits.patience_seconds
+        job = replace(job, environ=environ_for(job, monitor.table, case.chains[0], adapter, case.model))
+        deadline = awake.now() + 2 * job.limits.first_output_seconds + job.limits.patience_seconds
         ending = launch(job, adapter, case.model, prompt, deadline, Hooks())
         has_copied = _holds_a_copy(folder, number)
     if ending.cut_short == DEADLINE:

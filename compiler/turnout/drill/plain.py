@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from turnout.attempt import release
 from turnout.base import places
 from turnout.base.text import shorten
 from turnout.base.times import rfc3339_or_none
 from turnout.clis.adapters import Adapter
 from turnout.clis.failures import FAILURES, HOLD, OK, Verdict
-from turnout.drill import advice
+from turnout.drill import advice, releases
 from turnout.health import machine, obstacles
 from turnout.health.probe_cache import Result
 from turnout.health.status import Status, presumed
@@ -47,6 +48,8 @@ class DrillRow(NamedTuple):
     outage: str
     chosen_index: int
     decision_hash: str
+    release: str | None = None
+    outdated: bool = False
 
 
 class Drill(NamedTuple):
@@ -98,6 +101,7 @@ def drill(
         notes.append(f"The shared state server cannot be used ({snapshot.trouble}).")
     floors = {role: chain.floor for role, chain in table.chains.items()}
     rows = [_after_rehearsal(row, rehearsals or ()) for row in rows]
+    rows = _with_releases(rows, monitor, rehearsals or (), is_plain=live is None and rehearsals is None)
     alone = roles_without_fallback(table)
     return Drill(live is not None, monitor.probing, table.policy_digest, rows, floors, notes, alone, rehearsals)
 
@@ -114,6 +118,25 @@ def _after_rehearsal(row: DrillRow, rehearsals: Sequence["Rehearsed"]) -> DrillR
         if is_its_own and each.step and not row.broken:
             return row._replace(broken=True, cause=REHEARSAL_FAILED, detail=f"rehearsal {each.outcome}", fix=each.fix)
     return row
+
+
+def _with_releases(
+    rows: list[DrillRow], monitor: Monitor, rehearsals: Sequence["Rehearsed"], *, is_plain: bool
+) -> list[DrillRow]:
+    """An old release is only noted: it may well work, and dispatch would still choose it.
+
+    The deeper drills have just launched each wrapper script in their own way, and do not run it a second time.
+    """
+    adapters = [monitor.adapters[row.adapter] for row in rows]
+    found = releases.installed(adapters, monitor.project, may_run_scripts=is_plain)
+    told = {each.adapter: release.parsed(each.version) for each in rehearsals if each.version}
+    noted = []
+    for row, adapter in zip(rows, adapters, strict=True):
+        known = found[row.adapter] or told.get(row.adapter, ())
+        note = releases.too_old(adapter, known)
+        notes = [*row.notes, note] if note else row.notes
+        noted.append(row._replace(release=releases.spelt(known), outdated=bool(note), notes=notes))
+    return noted
 
 
 class _ChainCheck:

@@ -38,6 +38,8 @@ def summary(drill: Drill) -> str:
     else:
         what = count(broken, "broken element") if broken else "a rehearsal failed"
         verdict = f"{depth} failed: {what} in {len(drill.broken_roles)} of {roles} ({', '.join(drill.broken_roles)})."
+    if outdated := sorted({row.adapter for row in drill.rows if row.outdated}):
+        verdict += f" Upgrade {', '.join(outdated)}."
     return f"{verdict} Rehearsal: {_tally(rehearsals)}." if rehearsals else verdict
 
 
