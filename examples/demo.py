@@ -14,7 +14,7 @@ provider_availability:
       conformance_floor: advanced
       chain:
         - {adapter: claude, model: opus, conformance: expert}
-        - {adapter: codex, model: gpt-5.2, conformance: advanced}
+        - {adapter: codex, model: gpt-6.2-sol, conformance: advanced}
 """
 STAND_INS = {
     "claude": """\
