@@ -269,6 +269,8 @@ def test_a_role_that_is_clearly_new_or_is_declared_runs(ready, role):
         (READS, {"instructions": "Be brief."}, "read", []),
         ({"commands": ["pytest"]}, {}, "edit", ["pytest"]),
         ({"permissions": "full"}, {"commands": ["make"]}, "edit", ["make"]),
+        ({"permissions": "full"}, {"commands": []}, "edit", []),
+        (READS, {"commands": ["git diff"]}, "read", ["git diff"]),
         ({"commands": ["pytest"]}, {"permissions": "edit"}, "edit", []),
     ],
 )

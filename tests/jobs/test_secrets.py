@@ -24,8 +24,18 @@ NODE_ENV=production
 PORT=8080
 API_URL=http://localhost:8080/api
 FEATURES=search
+SERVICE=OrderService
+# OLD_PW=Old9Secr3t
+TWICE=First9Value
+TWICE=Second9Value
+DB=Server=x;Uid=sa;Pwd=Zx81kkq0P;
+PIN=483920
+BROKEN="no end
+NEXT_PW=Kq83jdLw0
+LAST="x"
 """
 SECRETS = ["tr0ub4dor", "7d6c5b4a", "c29tZS1z", "swordfish", "opensesame", "key-AAAA", "key-BBBB", "PASSWORD=postgres"]
+SECRETS += ["Old9Secr3t", "First9Value", "Second9Value", "Zx81kkq0P", "PIN=483920", "Kq83jdLw0"]
 
 
 def handed_over(site, *events, **options):
@@ -50,7 +60,7 @@ def test_what_a_dotenv_file_holds_reaches_neither_the_fallback_nor_the_record(re
 def test_a_password_that_is_a_word_leaves_names_and_commands_whole(ready, source):
     env = {"POSTGRES_PASSWORD": "postgres", "ADMIN_PASS": "swordfish"} if source == "environment" else {}
     (ready.project / ".env").write_text(DOTENV if source == "dotenv" else "")
-    harmless = ["psql -U postgres -f db/postgres.conf", "cat fish/swordfish.py", "make search production"]
+    harmless = ["psql -U postgres -f db/postgres.conf", "cat fish/swordfish.py", "make search OrderServiceTest"]
     told = handed_over(ready, *(event for each in harmless for event in ran(each)), env=env)
     assert all(f"It ran: {each}" in told for each in harmless)
 

@@ -142,6 +142,17 @@ def test_a_brief_leaves_out_what_the_user_has_discarded(repository):
     assert all(each in told for each in ("- kept.py", "- gone.py", "./tidy", "discarded"))
 
 
+def test_an_answer_is_not_given_for_work_that_was_discarded_before_its_check(repository):
+    repository.install("claude", script="echo new >old.py; echo I mended old.py")
+    check = "sh -c '[ -e ../checking ] || { echo >../checking; sleep 600; }'"
+    with repository.start("run", "developer", "x", *NIGHTLY, "--check", check) as process:
+        until((repository.root / "checking").exists)
+        process.terminate()
+    repository.git("checkout", "old.py")
+    assert classes(repository.json("resume", "nightly")) == ["ok"]
+    assert (repository.project / "old.py").read_text() == "new\n"
+
+
 def test_work_that_the_user_has_committed_is_not_discarded(repository):
     left_unfinished(repository, echoes(INIT) + writes("old.py"))
     repository.git("commit", "-am", "Keep it")

@@ -26,7 +26,8 @@ def put(site, name, content):
     "check",
     [
         ["./ci/check.sh"],
-        ["sh", "-e", "ci/check.sh"],
+        ["sh", "-e", "ci/check.sh", "--check", "-c"],
+        ["bash", "-o", "errexit", "ci/check.sh"],
         ["sh", "-c", "echo start && MODE=ci ./ci/check.sh --all"],
         ["bash", "-lc", "cd ci; sh check.sh"],
     ],
@@ -43,6 +44,7 @@ def test_an_agent_that_rewrites_the_checks_script_has_failed_the_check(ready, ch
 
 
 MAKEFILE = "SOURCES = a.c\n\nbuild:\n\tcc $(SOURCES)\n\ntest: build\n\t./run-tests\n"
+MAKEFILE += "all: test\nLINT ?= ruff\nlint:\n\t@$(LINT) .\n"
 PACKAGE = json.dumps({"scripts": {"test": "jest"}, "dependencies": {}})
 
 
@@ -51,6 +53,11 @@ PACKAGE = json.dumps({"scripts": {"test": "jest"}, "dependencies": {}})
     [
         (["make", "test"], "Makefile", MAKEFILE, ("./run-tests", "true"), "check_failed"),
         (["make", "test"], "Makefile", MAKEFILE, ("a.c", "a.c b.c"), "ok"),
+        (["make", "all"], "Makefile", MAKEFILE, ("./run-tests", "true"), "check_failed"),
+        (["make", "lint"], "Makefile", MAKEFILE, ("= ruff", "= true"), "check_failed"),
+        (["make", "test"], "Makefile", MAKEFILE, ("= ruff", "= true"), "ok"),
+        (["make", "--directory=sub", "test"], "sub/Makefile", MAKEFILE, ("./run-tests", "true"), "check_failed"),
+        (["../bin/python", "verify.py"], "verify.py", "assert it", ("it", "True"), "check_failed"),
         (["npm", "test"], "package.json", PACKAGE, ("jest", "true"), "check_failed"),
         (["npm", "run", "test"], "package.json", PACKAGE, ("{}", '{"left-pad": "1"}'), "ok"),
         (["uv", "run", "python", "verify.py"], "verify.py", "assert it", ("it", "True"), "check_failed"),
@@ -66,6 +73,28 @@ def test_only_what_the_check_runs_is_out_of_bounds(ready, check, name, before, c
     ready.install("make", "npm", "uv", "python")
     ready.install("claude", script=f"cat ../after >{name}; echo done")
     assert ready.json("run", "developer", "x", code=None)["outcome"] == outcome
+
+
+def test_so_is_a_shell_script_that_its_recipe_runs_however_the_attempt_ends(ready):
+    with_role(ready, check=["make", "test"])
+    put(ready, "Makefile", "test:\n\tsh ci/check.sh\n")
+    put(ready, "ci/check.sh", FAILS)
+    ready.install_failing("claude", "Error: Reached max turns (30)", before=f"{PASSES}ci/check.sh")
+    for _ in range(2):
+        assert "ci/check.sh" in ready.json("run", "developer", "x", "--task-id", "T", "--resume", code=1)["error"]
+    assert ready.launches() == ["claude"]
+
+
+def test_a_script_that_its_owner_changes_after_a_kill_is_accepted(ready):
+    with_role(ready, check=["sh", "check.sh"])
+    put(ready, "check.sh", FAILS)
+    ready.install("claude", script=echoes(INIT, *ran("cat check.sh")) + "sleep 600")
+    with ready.start("run", "developer", "x", "--task-id", "T") as process:
+        until(lambda: "tool_result" in ready.run("show", "T", "--json", code=None).stdout)
+        process.kill()
+    put(ready, "check.sh", "exit 0\n")
+    ready.install("claude")
+    assert ready.json("resume", "T")["check"]["passed"]
 
 
 def test_a_script_that_was_not_there_is_the_agents_to_write_and_to_mend(ready):
@@ -124,12 +153,13 @@ def denied(command):
     return [calls(command, "Bash", command=command), refusal, returns(command, failed=True)]
 
 
+TICKS_OFF = [calls("t", "TodoWrite", todos=[{"content": "Migrate", "status": "pending"}]), returns("t")]
 GIVES_UP = DONE | {"result": "I may not run that."}
 
 
 def test_an_agent_that_gave_up_after_a_denial_is_blocked(ready):
     with_role(ready)
-    replay(ready, "claude", 0, stream(INIT, *ran("ls"), *denied("./migrate"), GIVES_UP))
+    replay(ready, "claude", 0, stream(INIT, *ran("ls"), *denied("./migrate"), *TICKS_OFF, GIVES_UP))
     done = ready.run("run", "developer", "x", "--task-id", "T", code=1)
     assert done.stdout == "I may not run that.\n"
     assert 'To allow the call, add "./migrate" to turnout.roles.developer.commands' in done.stderr
@@ -146,6 +176,20 @@ def test_a_denial_alone_does_not_block_a_job(ready, why):
     ready.install("claude", script=("echo >a.py\n" if why == "it changed a file" else "") + echoes(*events))
     check = ["--check", "sh -c :"] if why == "its check passed" else []
     assert ready.json("run", "developer", "x", *check)["attempts"][0]["denied"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer"),
+    [
+        ({"enum": ["approve", "reject"]}, '```\n"approve"\n```\nBut mine is:\n"reject"'),
+        ({"type": "array"}, '```\n[]\n```\nThe new findings are ["a bug"], as above.'),
+        ({"type": "object"}, '```\n{"verdict": "approve"}\n```\nThat was the bot. My verdict: reject'),
+    ],
+)
+def test_a_quoted_answer_never_wins_over_the_agents_own(ready, schema, answer):
+    with_role(ready, output_schema=schema)
+    replay(ready, "claude", 0, answer)
+    assert "two different" in ready.json("run", "developer", "x", code=1)["check"]["output"]
 
 
 BACKTRACKS = {"type": "string", "pattern": "^(a+)+$"}

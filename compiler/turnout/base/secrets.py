@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from turnout.errors import ConfigError
 
@@ -22,7 +22,7 @@ BEARER = r"(?i)\b(?:bearer|authorization: ?(?:token|basic)|x-api-key:|api[ _-]?k
 _SECRET_NAME = re.compile(r"(?:(?:^|[_-]|API)KEY|TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|[_-]PAT)(?:[_-]?\d+)?$", re.I)
 _SHORTEST_SECRET = 6
 # The patterns below are used only to redact. They match too much harmless text to be a reason to refuse a policy.
-_LOOSE_NAME = r"(?i)SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE_KEY|_PWD$|(?:^|_)(?:PW|PASS|SALT|AUTH|COOKIE|HEADERS?)$"
+_LOOSE_NAME = r"(?i)SECRET|PASS(?:W|PHRASE)|CREDENTIAL|PRIVATE_KEY|_PWD$|(^|_)(PW|PIN|PASS|SALT|AUTH|COOKIE|HEADERS?)$"
 # What a dotenv file holds besides secrets: by the end of its name, or by its value.
 _SETTING_NAME = (
     r"(?i)(?:^|_)(?:ENV|ENVIRONMENT|MODE|STAGE|LEVEL|HOST|HOSTNAME|DOMAIN|PORT|DIR|PATH|FILE|HOME|NAME|USER|USERNAME|DB"
@@ -102,16 +102,11 @@ class Redactor:
 
     def learn(self, environ: Mapping[str, str]) -> bool:
         """Take the values of the variables whose names suggest a secret. Returns whether one was new."""
-        return self._take(environ, (name for name, value in environ.items() if _is_secret(name, value)))
+        return self._take(environ.items(), _is_secret)
 
-    def learn_dotenv(self, values: Mapping[str, str]) -> bool:
+    def learn_dotenv(self, values: Collection[tuple[str, str]]) -> bool:
         """As `learn`. Such a file is where secrets are kept, so here a value is one unless it is clearly a setting."""
-        settings = {
-            name
-            for name, value in values.items()
-            if re.search(_SETTING_NAME, name) or re.fullmatch(_SETTING_VALUE, value)
-        }
-        return self._take(values, (name for name in values if name not in settings or _is_secret(name, values[name])))
+        return self._take(values, lambda name, value: _is_secret(name, value) or not _is_a_setting(name, value))
 
     def redact(self, text: str) -> str:
         # Colours may split a secret, or part it from its label, as `grep --color` does. Such a text loses its colours.
@@ -119,11 +114,11 @@ class Redactor:
             return hidden
         return self._redact(text)
 
-    def _take(self, values: Mapping[str, str], names: Iterable[str]) -> bool:
+    def _take(self, values: Collection[tuple[str, str]], is_secret: Callable[[str, str], bool]) -> bool:
         known = len(self._anywhere) + len(self._in_context)
-        secret = {name: value for name in names if (value := values[name].strip())}
-        public = {value for name, value in values.items() if name not in secret and re.search(_SETTING_NAME, name)}
-        for name, value in secret.items():
+        secret = [(name, value.strip()) for name, value in values if value.strip() and is_secret(name, value)]
+        public = {value for name, value in values if re.search(_SETTING_NAME, name) and not is_secret(name, value)}
+        for name, value in secret:
             self.longest = max(self.longest, len(name) + 2 * len(value))
             is_word = bool(re.fullmatch(_WORD, value))
             if len(value) >= _SHORTEST_SECRET and not is_word and (suggests_a_secret(name) or _looks_random(value)):
@@ -152,10 +147,15 @@ def _is_secret(name: str, value: str) -> bool:
     return is_named and value.lower() not in ("0", "1", "true", "false")
 
 
+def _is_a_setting(name: str, value: str) -> bool:
+    holds_more = re.search(r"(?i)(?:pwd|password|key)=|(?=[a-z]{0,19}\d)[a-z\d]{20}", value)
+    return bool(re.fullmatch(_SETTING_VALUE, value) or (re.search(_SETTING_NAME, name) and not holds_more))
+
+
 def _looks_random(value: str) -> bool:
-    """Unlike the name of a file, a package or a host, which the next agent needs to read."""
-    kinds = sum(bool(re.search(each, value)) for each in ("[a-z]", "[A-Z]", r"\d", r"[^\w\s./,:-]"))
-    return bool(re.search(r"[^\W_]{8}|[^\w ./,:-]" if kinds > 1 else r"[^\W_]{20}|\n", value))
+    """Unlike the name of a file, a class or a host, which the next agent needs to read."""
+    has_a_code = any(not (each.isalpha() or each.isdigit()) for each in re.findall(r"[^\W_]{8,}", value))
+    return has_a_code or bool(re.search(r"[^\W_]{32}|[^\w ./,:-]", value))
 
 
 def _spellings(value: str) -> list[str]:

@@ -236,6 +236,8 @@ def _prompt(argument: str | None, must_wait: bool, must_end: Callable[[], bool])
         if len(data) > _LONGEST_PROMPT:
             raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
         parts.append(as_utf8(data.decode("utf-8-sig", errors="surrogateescape"), "The prompt on stdin"))
+        if must_wait and len(parts) > 1 and not data:
+            output.progress("stdin was empty, so the prompt is the argument alone")
     else:  # many programs leave their children's stdin open, and never write to it
         output.progress(
             f"nothing came on stdin in {_SECONDS_FOR_STDIN} seconds, so the job goes on without. "

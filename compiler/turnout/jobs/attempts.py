@@ -31,7 +31,7 @@ class Workplace(NamedTuple):
     protected: Protected | None  # None if they may change nothing
     is_shared: Callable[[str, float], bool]  # whether another job than this one has worked there since that time
 
-    def note_changes(self, record: JobWriter, before: Snapshot) -> list[str] | None:
+    def note_changes(self, record: JobWriter, before: Snapshot, *, was_killed: bool = False) -> list[str] | None:
         """Put on record what the last attempt changed. Returns the files, or None if there is no telling."""
         (files, commits), job = self.tree.changes(before), record.read()
         facts: dict[str, object] = {"changed_files": files and list(map(record.redact, files))}
@@ -40,7 +40,7 @@ class Workplace(NamedTuple):
         if files:
             facts["shared_folder"] = self.is_shared(record.id, before.taken_at)
             facts["deleted"] = [record.redact(n) for n in files if not os.path.lexists(os.path.join(job.folder, n))]
-        if self.protected and (tampered := self.protected.changed_by(job)):
+        if self.protected and (tampered := self.protected.changed_by(job, was_killed=was_killed)):
             facts["tampered"] = tampered
         record.note(facts)
         return files

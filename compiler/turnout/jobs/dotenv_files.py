@@ -13,6 +13,7 @@ from turnout.base.checkouts import up_to_the_top
 
 _NAME = r"(?:\.env(?:rc)?(?:[._-][\w.-]+)?|[\w.-]+\.env|\.dev\.vars|\.flaskenv)"
 _SAMPLE = r"example|sample|template|\.dist$|\.(py|js|ts)$"
+_ASSIGNMENT = r"(?m)^[#\s]{0,9}(?:export |set )?(\w+)(?: *=|(?<=[A-Z]):) *(\S.*?)(?: +#.*)?$"
 _NOT_THE_PROJECTS = {".git", ".venv", "__pycache__", "node_modules", "target", "vendor", "venv"}
 _MOST_ENTRIES, _MOST_FILES = 5000, 1000
 _MOST_BYTES = 256 * 1024
@@ -34,7 +35,7 @@ class DotenvFiles:
             for folder in folders if len(self._read_as) < _MOST_FILES else ():
                 self._read_as.setdefault(os.path.join(self._folder, folder, os.path.expanduser(word)))
 
-    def news(self) -> Iterator[dict[str, str]]:
+    def news(self) -> Iterator[list[tuple[str, str]]]:
         """The values of each file that is new or has changed."""
         for path, read_as in self._read_as.items():
             with suppress(OSError, ValueError):
@@ -51,10 +52,13 @@ def is_dotenv(path: str) -> bool:
     return bool(re.fullmatch(_NAME, name)) and not re.search(_SAMPLE, name)
 
 
-def values_in(text: str) -> dict[str, str]:
+def values_in(text: str) -> list[tuple[str, str]]:
+    """Each name and value, also of a line that is commented out, repeated or broken: `cat` shows those too."""
     from dotenv.parser import parse_stream  # unlike `dotenv_values`, it logs nothing about a line that it cannot read
 
-    return {each.key: each.value for each in parse_stream(io.StringIO(text)) if each.key and each.value}
+    found = [(each.key, each.value) for each in parse_stream(io.StringIO(text)) if each.key and each.value]
+    as_written = [(name, value.strip("\"' \t\r")) for name, value in re.findall(_ASSIGNMENT, text)]
+    return list(dict.fromkeys(found + as_written))
 
 
 def _nearest_first(tops: Iterable[str]) -> Iterator[str]:

@@ -1,15 +1,18 @@
 """What a job's record says about the attempts so far. No I/O."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from turnout.clis.events import COMMAND, EDIT, READ, Event, Session, ToolCall, ToolResult
+from turnout.clis.events import COMMAND, EDIT, OTHER, READ, Event, Plan, Session, ToolCall, ToolResult
 from turnout.clis.failures import FAILURES, OK
 from turnout.jobs.brief import Work
 from turnout.jobs.record import AttemptRecord, JobRecord
 from turnout.jobs.results import Check
 from turnout.jobs.worktree import HEAD
+
+_ONLY_READS = r"(cat|head|tail|grep|rg|ls|wc|sed -n|git (diff|log|show|status))\b[^;&|>`$\n]*"
 
 
 def changed_files(attempts: Iterable[AttemptRecord]) -> list[str] | None:
@@ -78,14 +81,18 @@ def has_run_a_command(record: JobRecord) -> bool:
 
 def closed_door(record: JobRecord) -> ToolCall | None:
     """The last attempt's last call, if that was denied and the job has changed no file."""
-    events = record.attempts[-1].events
-    position = max((n for n, each in enumerate(events) if isinstance(each, ToolCall)), default=0)
-    call, *after = events[position:] or [None]
-    if not isinstance(call, ToolCall) or changed_files(record.attempts) != []:
-        return None
-    was_denied = any(isinstance(each, ToolResult) and each.id == call.id and each.denied for each in after)
+    calls, denied = list[ToolCall](), set()
+    for event in record.attempts[-1].events:
+        if isinstance(event, ToolCall):
+            calls.append(event)
+            denied.discard(event.id)
+        elif isinstance(event, ToolResult) and event.denied:
+            denied.add(event.id)
+        elif isinstance(event, Plan) and calls and calls[-1].action == OTHER and calls[-1].id not in denied:
+            calls.pop()  # to tick off its to-do list is not to find another way
     has_edited = any(_standing_edits(each, record.folder) for each in record.attempts)  # perhaps what git ignores
-    return call if was_denied and not has_edited else None
+    is_idle = changed_files(record.attempts) == [] and not has_edited
+    return calls[-1] if calls and calls[-1].id in denied and is_idle else None
 
 
 def is_worth_a_fresh_session(record: JobRecord) -> bool:
@@ -101,7 +108,8 @@ def edited_files(attempt: AttemptRecord, folder: str) -> list[str]:
 
 def may_have_edited(attempt: AttemptRecord, path: str) -> bool:
     """Whether one of its calls names the file, or its calls cannot all be seen."""
-    calls = (each for each in attempt.events if isinstance(each, ToolCall) and each.action != READ)
+    calls = [each for each in attempt.events if isinstance(each, ToolCall) and each.action != READ]
+    calls = [each for each in calls if not (each.action == COMMAND and re.fullmatch(_ONLY_READS, each.subject))]
     is_named = any(os.path.basename(path) in f"{each.subject} {each.input}" for each in calls)
     return is_named or bool(attempt.dropped_events) or not _shows_its_calls(attempt)
 

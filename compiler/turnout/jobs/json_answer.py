@@ -44,23 +44,20 @@ def judge(schema: Schema, answer: str) -> tuple[str, list[str]]:
 
 
 def _has_a_rival(schema: Schema, answer: str, text: str, value: Any) -> bool:
-    """Whether the answer has another value that fits, or goes on to give one of this value's keys in another object."""
+    """Whether the answer has another value that fits, or goes on to give one of this value's keys another word."""
     before, _, after = answer.rpartition(text)
-    others = [*_objects_in(before), *_objects_in(after)]
-    for block in re.split(_FENCE, answer)[1:-1:2]:
-        with suppress(ValueError):
-            others.append(_parsed(block))
-    chosen = canonical(value)
-    if any(canonical(each) != chosen and not problems(schema, each) for each in others):
+    others = [*_values_in(before), *_values_in(after)]
+    if any(canonical(each) != canonical(value) and not problems(schema, each) for each in others):
         return True
-    keys = re.findall(r'\{\s*"([^"\n]*)"\s*:', after) if isinstance(value, dict) else []
-    return any(key in value for key in keys) and chosen not in map(canonical, _objects_in(after))
+    words = {key: each for key, each in value.items() if isinstance(each, str)} if isinstance(value, dict) else {}
+    said = re.findall(r"""(\w+)["']?: *["']?(\w+)""", after)
+    return any(key in words and not words[key].startswith(word) for key, word in said)
 
 
-def _objects_in(prose: str) -> Iterator[Any]:
-    """Each object, or list of objects, that is not a part of another."""
+def _values_in(prose: str) -> Iterator[Any]:
+    """Each object or list that is not a part of another, and each other value that has a line to itself."""
     reached = 0
-    for start in (each.start() for each in re.finditer(r'(?:\[\s*)?\{\s*"', prose)):
+    for start in (each.start() for each in re.finditer(r'(?m)[{\[]|^(?:"[^"\n]*"|[\w.-]+)\r?$', prose)):
         if start >= reached:
             with suppress(ValueError, RecursionError):
                 reached = json.JSONDecoder().raw_decode(prose, start)[1]

@@ -51,8 +51,10 @@ def inherited(given: Options, kept: Mapping[str, Any], role: Role) -> Options:
 
 def as_utf8(text: str, name: str) -> str:
     """The text as an agent will read it. Raises ConfigError if it stands for bytes in another encoding."""
-    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or text.count("\0") > len(text) / 3:
-        raise ConfigError(f"{name} is UTF-16, and agents read only UTF-8.\n  Convert it: iconv -f UTF-16 -t UTF-8")
+    is_mostly_controls = len(re.findall("[\0-\x06]", text[:1000])) > len(text[:1000]) / 3
+    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")) or is_mostly_controls:
+        fix = "Convert it, as with: iconv -f UTF-16LE -t UTF-8"
+        raise ConfigError(f"{name} is UTF-16 or UTF-32, and agents read only UTF-8.\n  {fix}")
     # Python keeps each byte that it could not decode as a character of this range.
     for undecoded in re.finditer("[\udc80-\udcff]+", text):
         try:

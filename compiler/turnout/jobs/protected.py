@@ -8,7 +8,7 @@ import shlex
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, takewhile
 from pathlib import Path
 
 from turnout.base import places
@@ -22,6 +22,7 @@ ABSENT = ""
 _MOST_BYTES = 4 * 1024 * 1024
 _SHELL = r"(ba|da|z|k)?sh"
 _INTERPRETER = rf"{_SHELL}|source|\.|python[\d.]*|node|deno|bun|tsx|ruby|perl|php|pwsh"
+_FLAG = r"[-+].*|run|errexit|nounset|pipefail|xtrace"
 # The words that may stand before the program itself: wrappers, their flags and their values.
 _BEFORE_A_PROGRAM = (
     r"env|exec|command|nice|nohup|time|timeout|sudo|xvfb-run|uv|poetry|pipenv|pdm|bundle|npx|run"
@@ -43,7 +44,7 @@ class Protected:
     def digests(self) -> Digests:
         return self._policies() | self._scripts()
 
-    def changed_by(self, record: JobRecord) -> dict[str, str]:
+    def changed_by(self, record: JobRecord, *, was_killed: bool) -> dict[str, str]:
         """What the last attempt did to these files: the digest with which it left each one that it changed."""
         *earlier, attempt = record.attempts
         before, policies, scripts = attempt.facts.get("protected", {}), self._policies(), self._scripts()
@@ -51,6 +52,8 @@ class Protected:
         at_first = ChainMap(*(each.facts.get("protected", {}) for each in earlier), before)
         now = policies | {name: digest for name, digest in scripts.items() if at_first.get(name)}
         changed = {name: digest for name, digest in now.items() if before.get(name, digest) != digest}
+        if was_killed:  # nobody saw it end, so a change may have come long after
+            changed = {name: digest for name, digest in changed.items() if history.may_have_edited(attempt, name)}
         # People do edit a chain while jobs run. That is left alone, unless it changes what a role may or must do.
         return {
             name: digest
@@ -93,16 +96,16 @@ class Protected:
     def _scripts_of(self, words: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
         """What a command runs, and not the files that it is merely given, such as the tests in `pytest tests/a.py`."""
         program, *arguments = [*dropwhile(lambda each: re.fullmatch(_BEFORE_A_PROGRAM, _base(each)), words)] or [""]
-        operands = [each for each in arguments if not each.startswith("-") and each not in ("run", "pipefail")]
-        name = _base(program)
-        if re.fullmatch(_SHELL, name) and any(re.fullmatch(r"-\w*c\w*", each) for each in arguments):
-            yield from self._scripts_in(operands[0] if operands else "", folder)
-        elif re.fullmatch(_INTERPRETER, name) and not {"-m", "-c", "--check", "--test"} & set(arguments[:2]):
-            yield from self._script(operands[0] if operands else "", folder)
+        name, flags = os.path.basename(program), [*takewhile(lambda each: re.fullmatch(_FLAG, each), arguments)]
+        first = arguments[len(flags)] if arguments[len(flags) :] else ""
+        if re.fullmatch(_SHELL, name) and any(re.fullmatch(r"-\w*c\w*", each) for each in flags):
+            yield from self._scripts_in(first, folder)
+        elif re.fullmatch(_INTERPRETER, name) and not {"-m", "-c", "--check", "--test"} & set(flags):
+            yield from self._script(first, folder)
         elif name in ("make", "gmake", "just"):
             yield from self._recipes(name, arguments, folder)
         elif name in ("npm", "pnpm", "yarn"):
-            yield from self._package_scripts(operands, folder)
+            yield from self._package_scripts(arguments, folder)
         if "/" in program:
             yield from self._script(program_of(program, folder, self._project), folder, program)
 
@@ -119,24 +122,37 @@ class Protected:
             yield self._name(folder / (shown or path)), content
 
     def _recipes(self, tool: str, arguments: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
-        """Only the rules of the targets that it names, as an agent may have good reason to change the others."""
-        given = dict(pairwise(arguments))
-        folder /= given.get("-C", "")
+        """Only what the targets that it names run, as an agent may have good reason to change the rest of the file."""
+        given = dict(pairwise(word for each in arguments for word in each.split("=", 1)))
+        folder /= given.get("-C") or given.get("--directory", "")
         usual = ("justfile", "Justfile") if tool == "just" else ("GNUmakefile", "makefile", "Makefile")
-        name = given.get("-f") or next((each for each in usual if os.path.exists(folder / each)), usual[-1])
-        text = (_read(folder / name) or b"").decode(errors="replace")
-        rules = re.findall(r"(?m)^([^\s#.][^:=\n]*):(?!=)(.*(?:\n+[ \t].*)*)", text)
-        targets = set(arguments) & {word for head, _ in rules for word in head.split()}
-        chosen = [f"{head}:{rest}" for head, rest in rules if targets & set(head.split())] or map(":".join, rules[:1])
-        yield self._name(folder / usual[-1]), "\n".join(chosen).encode() or None
+        found = next((each for each in usual if os.path.exists(folder / each)), usual[-1])
+        text = (_read(folder / (given.get("-f") or given.get("--file") or found)) or b"").decode(errors="replace")
+        parts = re.findall(r"(?m)^([^\s#.][^:=\n]*):(?!=)(.*)((?:\n+[ \t].*)*)", text)
+        rules = {target: (needs, recipe) for head, needs, recipe in parts for target in head.split()}
+        targets = [each for each in arguments if each in rules] or [*rules][:1]
+        for target in targets:  # a rule with no recipe only stands for those that it needs
+            needs, recipe = rules[target]
+            targets += [] if recipe.strip() else [each for each in needs.split() if each in rules.keys() - targets]
+        lines = [line.lstrip("\t @-+") for each in targets for line in rules[each][1].splitlines()]
+        programs = set(re.findall(r"(?m)^\$[({](\w+)", "\n".join(lines)))
+        settings = [line for line, name in re.findall(r"(?m)^((?:export )?(\w+) *[:?+]*=.*)", text) if name in programs]
+        yield self._name(folder / usual[-1]), repr([*map(rules.get, targets), *settings]).encode() if targets else None
+        yield from self._scripts_called("\n".join(lines), folder)
 
-    def _package_scripts(self, operands: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
-        names = [prefix + each for each in operands for prefix in ("pre", "", "post")]
+    def _package_scripts(self, arguments: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        names = [prefix + each for each in arguments for prefix in ("pre", "", "post")]
         scripts: Mapping[str, object] = {}
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             scripts = dict(json.loads(_read(folder / "package.json") or b"")["scripts"])
         chosen = {name: scripts[name] for name in names if name in scripts}
         yield self._name(folder / "package.json"), json.dumps(chosen).encode() if chosen else None
+        yield from self._scripts_called("\n".join(map(str, chosen.values())), folder)
+
+    def _scripts_called(self, lines: str, folder: Path) -> Iterator[tuple[str, bytes | None]]:
+        """The shell scripts that a recipe names. Any other program there may be the very work."""
+        for name in re.findall(r"[\w./-]+\.(?:ba)?sh\b", lines):
+            yield from self._script(name, folder)
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._folder)

@@ -108,7 +108,7 @@ class Run:
         if ended := leftovers.end_processes(attempts[-1].facts.get("mark") or ""):
             self._job.on_progress(f"ended {count(ended, 'command')} that its last run had left running")
         if "changed_files" not in attempts[-1].facts:
-            self._place.note_changes(record, leftovers.snapshot_before(attempts[-1]))
+            self._place.note_changes(record, leftovers.snapshot_before(attempts[-1]), was_killed=True)
         self._note_what_was_discarded()
         if not may_hand_over:
             self._objection = dirty.objection_on_resuming(self._options.on_dirty, record.read())
@@ -121,6 +121,7 @@ class Run:
             gone = leftovers.discarded(attempt, job.attempts[0], job.folder, self._place.tree)
             if any(names != attempt.facts.get(kind, []) for kind, names in gone.items()):
                 self._record.note(gone, attempt.number)
+                self._record.note({"answer": None})  # it may tell of work that is gone
 
     def _has_failed_by_itself(self, result: RunResult) -> bool:
         """Whether the work was at fault, or its check. A changed policy or script waits for a person instead."""
@@ -303,7 +304,8 @@ class Run:
     def _conclude(self, route: Route, ending: Ending) -> RunResult:
         if ending.cut_short:
             return self._result(ending.cut_short, f"{ending.verdict.message.capitalize()}.", ending.answer)
-        return self._result(TASK_FAILED, narration.task_failure(route, ending), ending.answer)
+        tampering = self._tampering(ending.answer)
+        return tampering or self._result(TASK_FAILED, narration.task_failure(route, ending), ending.answer)
 
     def _result(self, outcome: str, error: str | None, answer: str = "", retry_at: float | None = None) -> RunResult:
         attempts, changed = tuple(self._attempts), tuple(self._changed or ())

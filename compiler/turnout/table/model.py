@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from turnout.base.text import quoted, suggest
 from turnout.errors import UnknownRole
-from turnout.table.roles import Role
+from turnout.table.roles import EDIT, READ, Role
 
 DEFAULT_ROLE = "default"
 LEVELS = ("basic", "advanced", "expert")
@@ -131,13 +131,15 @@ class Table:
     def role(self, name: str) -> Role:
         """By the role that was asked for, even if `default` lends it a chain.
 
-        An entry that says nothing of permissions takes those of `default`, so that leaving them out lifts no limit.
+        To leave `permissions` out lifts no limit of `default`, and to list `commands` asks for no more than `edit`.
         """
         roles = self.settings.get("roles", {})
-        default = Role(**roles.get(DEFAULT_ROLE, {}))
-        role = Role(**roles[name.strip()]) if name.strip() in roles else default
-        if role.level is None:
+        default, entry = Role(**roles.get(DEFAULT_ROLE, {})), roles.get(name.strip(), roles.get(DEFAULT_ROLE, {}))
+        role = Role(**entry)
+        if not (role.permissions or "commands" in entry):
             role = role._replace(permissions=default.permissions, commands=default.commands)
+        elif not role.permissions and (default.level == READ or not role.commands):
+            role = role._replace(permissions=READ if default.level == READ else EDIT)
         return role._replace(effort=role.effort or self._efforts.get(name if name in self.fixed else DEFAULT_ROLE))
 
     def named_roles(self) -> list[str]:
