@@ -62,6 +62,7 @@ COPILOT_ASKS = copilot("assistant.message", content="Testing.", toolRequests=[{"
 COPILOT_SAYS = copilot("assistant.message", content="Done.")
 COPILOT_DELEGATES = copilot("subagent.started", executionMode="background", toolCallId="t")
 QWEN_DELEGATES = system("task_started", data={"task_id": "t", "subagent_type": "general"})
+QWEN_WRITES = {"type": "assistant", "message": calls("1", "write_file")["message"] | {"usage": {"output_tokens": 9}}}
 SERVER = item("command_execution", command="serve", status="in_progress") | {"type": "item.started"}
 ENDINGS = {
     "a call that never ran": ("claude", [INIT, says("Next."), calls("1", "Bash"), done("Next.")], MOVES_ON),
@@ -88,6 +89,8 @@ ENDINGS = {
     "a hook that is answered": ("claude", [INIT, says("Done."), HOOK_OBJECTS, says("Tested."), done("Tested.")], OK),
     "silence after reading": ("claude", [INIT, says("Hm."), calls("1", "Read"), returns("1"), done("")], MOVES_ON),
     "silence after work": ("claude", [INIT, calls("1", "Write"), returns("1"), done("")], OK),
+    "Qwen at its cap on a session": ("qwen", [INIT, QWEN_WRITES, returns("1"), done("")], ENDS),
+    "Qwen's silence after work": ("qwen", [INIT, QWEN_WRITES, returns("1"), system("retry"), done("")], OK),
     "an empty reply": ("codex", [THREAD, {"type": "turn.completed"}], MOVES_ON),
 }
 

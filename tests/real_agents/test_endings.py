@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from support.cli_table import CLIS
 from support.real_cli import ELEMENTS, PROMPT, SPARE, IsolatedSite
 from support.site import policy
-from turnout.drill.stand_in import Branch, Call, Hang, Say
+from turnout.drill.stand_in import Branch, Call, Hang, Say, Tokens
 
 pytestmark = pytest.mark.agents
 
@@ -49,7 +50,7 @@ def benched(site):
 
 
 @pytest.mark.parametrize(
-    ("cli", "status"), [("claude", 403), ("claude", 500), ("codex", 403), ("copilot", 403), ("qwen", 500), ("pi", 403)]
+    ("cli", "status"), [("claude", 403), ("claude", 500), ("codex", 403), ("copilot", 403), ("pi", 403)]
 )
 def test_a_prompt_that_the_gateway_refuses_goes_to_nobody_else(site, cli, status):
     site.serve_always(cli, status, json.dumps({"error": {"message": "Stopped by a DLP rule: a card number"}}))
@@ -90,6 +91,16 @@ def test_pi_moves_on_from_no_reply_and_from_another_model(site):
     job = site.job()
     assert (job.classes, benched(site)) == (["task_failed", "model_unavailable", "ok"], [])
     assert any("and not anthropic/claude-opus" in line for _, line in job.progress)
+
+
+def test_qwen_code_goes_on_in_a_fresh_session_after_its_cap(site):
+    fills_it = replace(CLIS["qwen"].write(str(site.project / "a.txt"), "a"), tokens=Tokens(input=70_000))
+    site.serve("qwen", [fills_it, Say("Done.")])
+    settings = site.home / ".qwen/settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"model": {"sessionTokenLimit": 60_000}}))
+    site.write_chain("qwen")
+    job = site.job()
+    assert (job.classes, job.result["answer"]) == (["task_failed", "ok"], "Done.")
 
 
 def test_gemini_counts_its_thinking(site):

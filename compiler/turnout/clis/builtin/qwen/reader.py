@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from turnout.clis.events import (
@@ -22,7 +22,7 @@ from turnout.clis.events import (
 )
 from turnout.clis.failures import AUTH, LAUNCH_FAILED, OVERLOADED, TASK_FAILED, TIMEOUT, UNREACHABLE
 from turnout.clis.fields import Document, get, items, mapping, text, whole
-from turnout.clis.message_stream import MessageStreamReader, said_in
+from turnout.clis.message_stream import MessageStreamReader, blocks, said_in
 from turnout.clis.reader import Tools, plan, tokens_written
 from turnout.clis.rules import rules
 
@@ -74,6 +74,15 @@ class OwnReader(MessageStreamReader):
         super().__init__()
         self._tasks: set[str] = set()
         self._last_reply_had_tokens = False
+        self._last_was_a_tool = False  # nothing shows that a request has followed the last tool's result
+
+    def event(self, event: Document) -> Iterable[Event] | None:
+        if not event.get("parent_tool_use_id"):
+            if blocks(event, "tool_result"):
+                self._last_was_a_tool = True
+            elif event.get("type") in ("assistant", "stream_event") or event.get("subtype") == "retry":
+                self._last_was_a_tool = False
+        return super().event(event)
 
     def complaint(self, message: str) -> Complaint:
         message = re.sub(_ADVICE, "", message)  # Qwen Code adds advice about quotas to every 429
@@ -122,6 +131,10 @@ class OwnReader(MessageStreamReader):
             yield Error(complaint._replace(fallback=LAUNCH_FAILED) if event.get("num_turns") == 0 else complaint)
         elif not answer and usage.get("input_tokens") == 0 and not self._reply_id:
             yield Error(Complaint("it sent no request: a hook or a limit of its own stopped it", kind=TASK_FAILED))
+        elif not answer and self._last_was_a_tool and self._last_reply_had_tokens:
+            # At its `sessionTokenLimit` it stops without a word. An empty reply would have been retried.
+            words = "it did not send a tool's result to the model, as happens at its sessionTokenLimit"
+            yield Error(Complaint(words, kind=TASK_FAILED, overflowed=True))
         elif error := self._error_at_the_end(answer):  # older releases report such an error as a success
             yield Error(self.complaint(error))
         else:
