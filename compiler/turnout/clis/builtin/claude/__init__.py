@@ -15,7 +15,7 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="claude",
     package="@anthropic-ai/claude-code",
-    oldest="2.1.358",
+    oldest="2.1.308",
     models=MODELS,
     args=[
         *["-p", "--model", "{model}", "--permission-mode", "acceptEdits"],

@@ -63,7 +63,7 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="copilot",
     package="@github/copilot",
-    oldest="1.0.102",
+    oldest="1.0.92",
     models=MODELS,
     args=["--model", "{model}", roles.ALLOW_WRITING, "--no-ask-user", "--no-auto-update", "--output-format", "json"],
     flags=[

@@ -53,6 +53,8 @@ def settings(call: Call) -> list[Document]:
 
 def _for_commands(commands: Sequence[str], call: Call, their_policies: Sequence[str]) -> Iterator[Document]:
     """Repeats the user's rules for the shell in their own order, each `allow` narrowed to the role's commands."""
+    if () < call.release < (0, 72, 0):  # there, an allowed command may send its output to any file
+        yield _rule("deny", _SHELL, commandRegex=r'[^\x00]*>(?:[^&]|&[^12]|&[12][^ ;|&"])')
     for rule in sorted(_their_shell_rules(call, their_policies), key=lambda each: -(whole(each, "priority") or 0)):
         if rule.get("decision") != "allow":
             yield _repeated(rule)  # a question counts as a denial, since nobody is there to answer

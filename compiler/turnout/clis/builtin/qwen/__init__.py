@@ -27,7 +27,7 @@ def _setup(url: str, key: str, model: str) -> Setup:
 CLI = Cli(
     program="qwen",
     package="@qwen-code/qwen-code",
-    oldest="0.24.4",
+    oldest="0.23.0",
     models=MODELS,
     args=[
         *["-m", "{model}", "--approval-mode", "auto-edit"],

@@ -68,7 +68,8 @@ def _confine(role: Role, draft: Draft) -> Document:
         denied += [_SHELL, *_FILE_TOOLS]
     else:
         commands, syntax = list(role.commands), list(_SUBSTITUTIONS)
-        if config_files.merged(layers).get("disableAllHooks") or _WITHOUT_HOOKS.gives_way_to(draft.own_args):
+        is_hookless = config_files.merged(layers).get("disableAllHooks") or _WITHOUT_HOOKS.gives_way_to(draft.own_args)
+        if is_hookless or () < draft.call.release < (0, 23, 0):  # the oldest that is known to run the hook
             syntax += REDIRECTIONS
             denied += ["edit(//**/.git)", "edit(//**/.git/**)"]
         else:
