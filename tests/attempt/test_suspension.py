@@ -10,6 +10,7 @@ from support.site import policy, until
 from support.streams import CALLS, DONE, INIT, SAYS, classes, echoes
 
 LIMIT = 3
+LIMITS = {"silence_seconds": LIMIT, "first_output_seconds": LIMIT, "timeout_seconds": 2 * LIMIT}
 WAITS = "echo >../begun; until [ -e ../go ]; do sleep 0.05; done\n"
 IN_A_LIBRARY = """
 import json, sys, turnout
@@ -47,10 +48,10 @@ def suspend(site, job, seconds, *, go_on_meanwhile=False):
     ],
 )
 def test_an_agent_outlives_a_suspension_past_its_deadline(ready, setting, before, has_finished):
-    ready.write_policy(policy(run={setting: LIMIT}))
+    ready.write_policy(policy(run={setting: LIMITS[setting]}))
     ready.install("claude", script=echoes(*before) + WAITS + echoes(SAYS, DONE))
     with start(ready) as job:
-        assert classes(suspend(ready, job, LIMIT + 1, go_on_meanwhile=has_finished)) == ["ok"]
+        assert classes(suspend(ready, job, LIMITS[setting] + 1, go_on_meanwhile=has_finished)) == ["ok"]
     assert ready.launches() == ["claude"]
     assert ready.json("route", "developer")["adapter"] == "claude"
 
@@ -85,7 +86,7 @@ def test_a_suspension_does_not_use_up_the_wait(ready):
     [("silence_seconds", ("ok", ["timeout", "ok"])), ("timeout_seconds", ("deadline", ["task_failed"]))],
 )
 def test_a_hung_agent_is_still_ended_afterwards(ready, setting, expected):
-    ready.write_policy(policy(run={setting: LIMIT}))
+    ready.write_policy(policy(run={setting: LIMITS[setting]}))
     ready.install("claude", script=f"{echoes(INIT, CALLS)}{WAITS}sleep 600")
     with start(ready) as job:
         result = suspend(ready, job, 1)
@@ -106,6 +107,14 @@ def test_a_hung_agent_is_ended_though_turnout_seldom_gets_to_run(ready):
         until((ready.root / "begun").exists)
         until(starve, 90)
         assert classes(json.loads(job.communicate(timeout=60)[0])) == ["timeout", "ok"]
+
+
+def test_a_probe_outlives_a_suspension(ready):
+    probe = {"kind": "command", "argv": [ready.script(ready.root / "probe", WAITS)], "timeout_seconds": LIMIT}
+    ready.write_policy(policy(adapters={"claude": {"probe": probe}}))
+    with start(ready) as job:
+        suspend(ready, job, 2 * LIMIT)
+    assert ready.launches() == ["claude"]
 
 
 def test_errors_that_the_agent_got_over_meanwhile_do_not_end_it(site):

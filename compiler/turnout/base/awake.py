@@ -5,13 +5,15 @@ between two readings is time in which nothing here could run. Waiting for a lock
 """
 
 import os
+import sys
 import time
 from _thread import allocate_lock  # `threading` is slower to import
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 _SECONDS_BETWEEN_BEATS = 0.1
 _LONGEST_GAP_SECONDS = 0.3
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 class Stopwatch:
@@ -30,19 +32,42 @@ class Stopwatch:
 
 
 class _Clock:
+    """The process has one, and one thread that reads it for as long as any block needs that."""
+
     def __init__(self) -> None:
         self._stopwatch, self._worked = Stopwatch(), 0.0
         self.forget_threads()
 
     def forget_threads(self) -> None:
         self._lock = allocate_lock()
-        self.pulses: set[object] = set()
+        self._blocks: set[object] = set()
+        self._stop_the_pulse: Callable[[], None] | None = None
 
     def read(self) -> float:
         with self._lock:
-            # A long computation can keep the pulse's thread from running, but then this process was awake.
-            before, self._worked = self._worked, time.process_time()
-            return self._stopwatch.read(max(self._worked - before, 0) if self.pulses else float("inf"))
+            return self._read()
+
+    def enter(self, block: object) -> None:
+        with self._lock:
+            self._read()  # the time before the first block was no suspension
+            self._blocks.add(block)
+            with suppress(RuntimeError):  # if no more threads can be had, the job does without
+                self._stop_the_pulse = self._stop_the_pulse or _start_a_pulse()
+
+    def leave(self, block: object) -> None:
+        with self._lock:
+            self._read()
+            self._blocks.discard(block)
+            if self._blocks:
+                return
+            stop, self._stop_the_pulse = self._stop_the_pulse, None
+        if stop:
+            stop()
+
+    def _read(self) -> float:
+        # A long computation can keep the pulse's thread from running, but then this process was awake.
+        before, self._worked = self._worked, time.process_time()
+        return self._stopwatch.read(max(self._worked - before, 0) if self._stop_the_pulse else float("inf"))
 
 
 _clock = _Clock()
@@ -57,6 +82,16 @@ def now() -> float:
 @contextmanager
 def skipping_suspensions() -> Iterator[None]:
     """Keeps a pulse, by which `now` can tell a suspension from a wait. Blocks may nest and overlap."""
+    block = object()
+    try:
+        _clock.enter(block)
+        yield
+    finally:
+        _clock.leave(block)
+
+
+def _start_a_pulse() -> Callable[[], None]:
+    """Returns the function that stops it."""
     import threading  # routing does not pay for it
 
     is_over = threading.Event()
@@ -65,16 +100,22 @@ def skipping_suspensions() -> Iterator[None]:
         while not is_over.wait(_SECONDS_BETWEEN_BEATS):
             now()
 
-    pulse = threading.Thread(target=beat, name="turnout-pulse", daemon=True)
-    now()  # the time before this block was no suspension
-    with suppress(RuntimeError):  # if no more threads can be had, the job does without
-        pulse.start()
-        _clock.pulses.add(pulse)
-    try:
-        yield
-    finally:
-        now()
-        _clock.pulses.discard(pulse)
+    def stop() -> None:
         is_over.set()
-        if pulse.is_alive():
-            pulse.join()
+        thread.join()
+
+    thread = threading.Thread(target=beat, name="turnout-pulse", daemon=True)
+    _spare_the_address_space()
+    thread.start()
+    return stop
+
+
+def _spare_the_address_space() -> None:
+    """glibc reserves 64 MiB for each thread's own heap. Under `ulimit -v`, a job may need that for its output."""
+    import resource
+
+    if sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        with suppress(ImportError, OSError, AttributeError):  # not glibc
+            import ctypes
+
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

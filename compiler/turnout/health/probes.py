@@ -1,12 +1,12 @@
 """Probing elements: choosing each one's probe, running them in parallel with a time limit, and caching the results."""
 
 import os
-import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from turnout.base import awake
 from turnout.base.times import MINUTE
 from turnout.clis.adapters import PATH_PROBE, Adapter, Adapters
 from turnout.errors import ConfigError
@@ -73,9 +73,11 @@ class Probes:
             batch = {each: Thread(target=run, args=[each], daemon=True) for each in elements[first:][:_MOST_AT_ONCE]}
             for thread in batch.values():
                 thread.start()
-            deadline = time.monotonic() + _SLACK_SECONDS
+            deadline = awake.now() + _SLACK_SECONDS
             for element, thread in batch.items():
-                thread.join(deadline + _timeout(self._adapters[element.adapter]) - time.monotonic())
+                its_deadline = deadline + _timeout(self._adapters[element.adapter])
+                while thread.is_alive() and (left := its_deadline - awake.now()) > 0:
+                    thread.join(left)
         return dict(results)
 
     def _free(self, element: Element, now: float) -> Result | None:
