@@ -31,6 +31,7 @@ ASKING = {
     "for a key press": ("acme", "You are not logged in.\nPress Enter to log in with your browser...\n", "", HANGS),
     "with a device code": ("acme", f"Acme 2.1\n{DEVICE}", "", "while sleep 0.5; do printf .; done"),
     "in one sentence": ("acme", "", "To sign in, open https://acme.example/x and enter the code H7K2M9QPL.\n", HANGS),
+    "to accept terms": ("acme", "Do you accept the terms of service? [y/N] ", "", HANGS),
     "and gives up": ("acme", "Do you want to log in now? (y/n) ", "Aborted.\n", "exit 1"),
 }
 WORKING = {
@@ -55,6 +56,7 @@ WORKING = {
         GOES_ON,
     ),
     "a slow start": ("acme", "Authenticating...\n", "Checking your login at https://acme.example\n", GOES_ON),
+    "a wrapper that fetches a token": ("acme", "Waiting for authentication...\n", "", GOES_ON),
     "a login that worked": ("acme", f"{DEVICE}Logged in as ada\n", "", GOES_ON),
     "a quotation in a sentence": ("acme", f'The script prints "{BROWSER}"', "", GOES_ON),
     "a quotation after prose": ("acme", f"I will look at the script.\n{BROWSER}", "", GOES_ON),

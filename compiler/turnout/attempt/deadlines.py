@@ -98,14 +98,14 @@ class Deadlines:
 
     def _note_failed_request(self, retry: Retry, moment: float) -> None:
         warning = self._transcript.warning
-        if warning is None or (warning.kind == TASK_FAILED and warning.certain):
+        if warning is None or (warning.kind == TASK_FAILED and warning.certain and not warning.refused):
             return
         stated = warning.retry_at - warning.observed_at if warning.retry_at and warning.observed_at else 0
         self._stated_wait = max(retry.delay, stated, 0)
         is_out = self._patience.runs_out(moment, self._stated_wait, blind=self._is_blind)
-        if warning.fails_over and not FAILURES[warning.kind].transient:
+        if warning.refused or (warning.fails_over and not FAILURES[warning.kind].transient):
             # One rejection may be a token that needs refreshing, or a route that the CLI can do without.
-            if warning.kind == QUOTA or self._patience.errors > 1 or not self._cli:
+            if warning.kind == QUOTA or self._patience.errors > 1 or not (self._cli or warning.refused):
                 self._end_by(moment + self._grace / min(self._patience.errors, 2))
             return
         self._left_to_retry = not self._has_fallback(warning)

@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from turnout.clis.failures import AUTH, Verdict
+from turnout.clis.notices import notice_in
 from turnout.clis.reader import is_prose
 
 # A CLI that goes on by itself, with a login that it finds after all, does so within this time.
@@ -65,15 +66,16 @@ class Login:
             self._printed += separator + chunk[: _MOST_BYTES + 1]
             self._last_stream, self._is_read = stream, False
 
-    def overdue(self, moment: float) -> Verdict | None:
+    def overdue(self, moment: float, last_sign_of_life: float) -> Verdict | None:
         """The verdict with which to end the CLI now, if its question has gone unanswered."""
         question = self._read()
         if not (question and question.is_open):
             self._asked_at = None
             return None
         self._asked_at = moment if self._asked_at is None else self._asked_at
-        wait = _SECONDS_IF_IN_DOUBT if question.is_doubtful else _SECONDS_TO_GO_ON
-        return _verdict(question) if moment - self._asked_at >= wait else None
+        # A CLI that waits for a login may print a spinner and poll its server, so only doubt makes those count.
+        due = last_sign_of_life + _SECONDS_IF_IN_DOUBT if question.is_doubtful else self._asked_at + _SECONDS_TO_GO_ON
+        return _verdict(question) if moment >= due else None
 
     def after_exit(self, *, failed: bool) -> Verdict | None:
         """The verdict on a CLI that asked and then exited, having read the prompt or the end of stdin as its answer."""
@@ -99,7 +101,9 @@ class Login:
         if any(re.search(r"(?i)\bmcp\b", each) for each in before[-1:]):
             return None  # the login is a tool's, and the CLI can do without
         is_open = all(map(self._goes_with_a_question, after))
-        only_waits = not any(re.match(_QUESTION, each, re.I) for each in lines[first:])
+        only_waits, gives_an_address = not any(map(_is_a_question, lines[first:])), "://" in "".join(whole)
+        if only_waits and not gives_an_address:
+            return None  # as a wrapper may say while it fetches a token
         if self._prints_events:
             return _Question(is_open, only_waits)
         if len(before) > _LONGEST_BANNER_LINES or any(map(is_prose, before + after)):
@@ -107,18 +111,24 @@ class Login:
         others = [each for each in before if not re.search(_LOGGED_OUT, each, re.I)]
         if others and others[-1].rstrip().endswith(":"):
             return None  # it introduces a quotation
-        awaits_typing, gives_an_address = first == len(lines) - 1, any("://" in each for each in lines[first:])
-        return _Question(is_open, only_waits or bool(others and not awaits_typing and not gives_an_address))
+        awaits_someone = first == len(lines) - 1 or any("://" in each for each in lines[first:])
+        return _Question(is_open, only_waits or bool(others and not awaits_someone))
 
     def _asks(self, line: str) -> bool:
-        if not re.match(f"{_QUESTION}|{_WAITING}", line, re.I) or re.match(_NOT_ASKING, line, re.I):
+        if not (_is_a_question(line) or re.match(_WAITING, line, re.I)) or re.match(_NOT_ASKING, line, re.I):
             return False
         return self._prints_events or line not in self._prompt
 
     def _goes_with_a_question(self, line: str) -> bool:
         if line.startswith("{") or re.match(_NOT_ASKING, line, re.I):
             return False
-        return bool(re.match(f"{_ASIDE}|{_QUESTION}", line, re.I)) or line in self._prompt
+        return bool(re.match(_ASIDE, line, re.I)) or _is_a_question(line) or line in self._prompt
+
+
+def _is_a_question(line: str) -> bool:
+    if re.match(_QUESTION, line, re.I):
+        return True
+    return bool(re.match(rf"[^\"`]*({_YES_OR_NO})\W*$", line, re.I)) and notice_in(line, "") == AUTH
 
 
 def _verdict(question: _Question) -> Verdict:

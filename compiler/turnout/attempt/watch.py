@@ -72,7 +72,7 @@ class Watch:
         self._note(self._transcript.finish(job.clock()))
         self._follow_session(at_the_end=True)
         verdict = verdict_on(self._transcript, child.exit_code, job.clock(), saw_it_all=True)
-        if self._may_be_logging_in and verdict.kind in (OK, TASK_FAILED, LAUNCH_FAILED):
+        if self._may_be_logging_in and verdict.kind in (OK, TASK_FAILED, LAUNCH_FAILED) and not verdict.refused:
             verdict = self._login.after_exit(failed=verdict.kind != OK) or verdict
         # A server that the agent was asked to start may keep running, unless another agent will take over.
         child.end(spare_daemons=verdict.certain and not verdict.fails_over)
@@ -80,7 +80,11 @@ class Watch:
 
     def _overdue(self) -> Verdict | None:
         moment = self._listening.read()
-        return self._deadlines.overdue(moment) or (self._login.overdue(moment) if self._may_be_logging_in else None)
+        verdict = self._deadlines.overdue(moment)
+        if verdict is None and self._may_be_logging_in:
+            verdict = self._login.overdue(moment, self._deadlines.last_output)
+        # Content that one provider has refused must not go to the next, whatever went wrong afterwards.
+        return (self._transcript.refusal or verdict) if verdict and verdict.kind != OK else verdict
 
     @property
     def _may_be_logging_in(self) -> bool:
