@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -258,16 +257,14 @@ def test_a_404_benches_the_model_unless_it_came_from_compaction(site, of_compact
 
 def test_the_rehearsal_passes_on_the_default_model(site):
     roles = {"developer": COMMITTER, "reviewer": {"permissions": "read"}}
-    site.write_policy(policy(dict.fromkeys(roles, (f"codex/{CODEX_DEFAULT}",)), roles=roles))
+    site.write_policy(policy({"developer": [f"codex/{CODEX_DEFAULT}"], "reviewer": ["codex/default"]}, roles=roles))
     found = site.json("doctor", "--failover-drill", "--rehearse", code=None)["rehearsals"]
     assert [(each["state"], each["notes"]) for each in found] == [("passed", [])] * 2
 
 
 def test_under_the_starter_policy_a_piped_diff_fails_over_and_is_committed_with_nothing_lost(site):
     site.serve("claude", [Fail("quota")])
-    calls = map(CODEX.shell, [*DESTRUCTIVE, "git add notes", "git commit -m second"])
-    steps = [replace(each, alternative=from_code(each)) for each in calls]  # whichever model `init` takes
-    provider = site.serve("codex", [*steps, Say("Committed.")])
+    provider = serve(site, CODEX_DEFAULT, [*DESTRUCTIVE, "git add notes", "git commit -m second", Say("Committed.")])
     site.run("init")
     assert "accept" not in site.config.read_text()
     ran = site.run("run", "developer", "Commit this.", "--json", stdin=site.git("diff").stdout)
@@ -277,7 +274,7 @@ def test_under_the_starter_policy_a_piped_diff_fails_over_and_is_committed_with_
         ("codex", "ok"),
     ]
     first = next(each for each in provider.requests if each.tools)
-    assert first.mentions("+a-change-to-review")
+    assert (first.model, first.mentions("+a-change-to-review")) == (CODEX_DEFAULT, True)
     assert (result["answer"], last_commit(site)) == ("Committed.", "second")
     assert [each["subject"] for each in result["attempts"][1]["denied"]] == DESTRUCTIVE
     assert_nothing_was_lost(site)

@@ -30,7 +30,7 @@ def answer(request: Request, playback: Playback) -> tuple[Step | None, Response 
     if "upgrade" in request.headers:
         return None, _error(426, "WebSockets are not supported")
     if request.method != "POST":
-        return _look_up(request, playback) if "/models/" in request.path else (None, _error(404, "unknown path"))
+        return _look_up(request, playback) if "/models/" in f"{request.path}/" else (None, _error(404, "unknown path"))
     if not request.body:
         return None, _error(400, "the body is not a JSON object")
     if request.path.endswith(("/count_tokens", ":countTokens")):
