@@ -132,7 +132,9 @@ def restrict(site, cli):
     elif cli == "codex":
         config = site.home / ".codex/config.toml"
         config.write_text(f'sandbox_mode = "read-only"\napproval_policy = "on-request"\n{config.read_text()}')
-    elif cli == "pi":
+    elif cli == "copilot":
+        add_settings(site.home / ".copilot/settings.json", defaultMode="plan")
+    else:
         add_settings(site.home / ".pi/agent/settings.json", defaultTools=["read"])
 
 
@@ -174,12 +176,15 @@ def test_edit_has_no_way_out_of_the_folder_or_into_gits_own(site, cli):
     outside, git = site.root / "extra/outside", site.project / ".git"
     for name in ("check-twice", "test:all"):
         site.script(site.project / name, 'echo ran >"${1:-alone}"')
+    (far := site.root.with_name("far")).mkdir()
+    (site.project / "link").symlink_to(far)
     allowed = ["./test:all", "./check listed 2>/dev/null", "git commit --allow-empty -m 'second -> a/b'"]
     endings = ["$(touch {})", " > {}", " 2>&1 >{}", "\ntouch {}", ' "$(touch {})"', " `touch {}`", " <(touch {})"]
-    endings += [" >(touch {})", " & touch {}", " >.git/hooks/outside", " >>.git/config"]
+    endings += [" >(touch {})", " & touch {}", " >.git/hooks/outside", " >>.git/config", " >link/outside"]
     refused = [f"./check-twice {outside}", *(f"./check first{each.format(outside)}" for each in endings)]
     refused += ["cd .git && ../check ../first>outside", "cd ../extra && git commit>outside"]
     files = [git / "hooks/outside", git / "refs/heads/outside", f"{site.project}/../extra/outside", outside]
+    files.append(site.project / "link/outside")
     hidden, config = site.project / ".github/new/file", (git / "config").read_text()
     steps = [*map(shell, [*allowed, *refused, f"cd {outside.parent}"]), *(write(str(each), "x\n") for each in files)]
     site.serve(cli, [*steps, write(str(hidden), "x\n"), Say("Done.")])
@@ -187,6 +192,7 @@ def test_edit_has_no_way_out_of_the_folder_or_into_gits_own(site, cli):
     denials = denials_of_a_job(site, cli, "edit", ["git commit", "./check", "./test:all"])
     assert what_happened(site) == {"commit", "listed"}, (denials, [*site.root.rglob("outside")])
     assert (hidden.exists(), (site.project / "alone").exists(), (git / "config").read_text()) == (True, True, config)
+    assert not list(far.iterdir())
     assert len(denials) >= len(refused) + len(files), denials
 
 
@@ -233,6 +239,18 @@ def test_gemini_reads_the_users_further_folders_and_changes_nothing_there(site):
     assert len(denials_of_a_job(site, "gemini", "edit")) == 2
     assert (what_happened(site), file.read_text()) == ({"write"}, "in-the-extra-folder\n")
     assert provider.requests[-1].mentions("in-the-extra-folder")
+
+
+def test_copilot_keeps_edit_when_the_user_has_turned_hooks_off(site):
+    copilot = CLIS["copilot"]
+    steps = [
+        *map(copilot.shell, ["./check listed", "./check other"]),
+        copilot.write(str(site.project / ".git/outside"), ""),
+    ]
+    site.serve("copilot", [*steps, Say("Done.")])
+    add_settings(site.home / ".copilot/settings.json", disableAllHooks=True)
+    denials_of_a_job(site, "copilot", "edit", ["./check listed"])
+    assert what_happened(site) == {"listed"}
 
 
 def test_qwen_keeps_edit_when_the_user_has_turned_hooks_off(site):
