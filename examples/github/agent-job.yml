@@ -55,7 +55,7 @@ jobs:
           (umask 077 && printf %s "${AUDIT_KEY:?Set the secret TURNOUT_AUDIT_KEY}" > "$RUNNER_TEMP/audit.key")
           mkdir -p "$RUNNER_TEMP/results"
           echo "BERNSTEIN_AUDIT_KEY_PATH=$RUNNER_TEMP/audit.key" >> "$GITHUB_ENV"
-          echo "TURNOUT_AUDIT_DIR=$RUNNER_TEMP/audit" >> "$GITHUB_ENV"
+          echo "TURNOUT_AUDIT_DIR=$(mktemp -d "$RUNNER_TEMP/audit.XXXXXX")/log" >> "$GITHUB_ENV"
       - name: Rehearse, with no key and no tokens
         run: turnout doctor --failover-drill --rehearse --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
