@@ -102,3 +102,9 @@ def test_a_probe_does_not_outlive_turnout(ready):
         pid = int(until(lambda: (ready.project / "opus").exists() and (ready.project / "opus").read_text()))
         routing.kill()
     until(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize(("name", "base"), [("claude/opus", ""), ("gemini/pro", ""), ("codex/default", "/v1")])
+def test_model_lookup_asks_no_vendor_about_an_alias(site, provider, name, base):
+    assert looked_up(site, name, f"{provider.url}/ok{base}")["healthy"]
+    assert [each.path.rpartition("/")[2] for each in provider.requests] == ["models"]

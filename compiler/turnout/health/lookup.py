@@ -14,6 +14,7 @@ from turnout.clis import fields
 from turnout.clis.adapters import Adapter
 from turnout.clis.cli import Account
 from turnout.clis.failures import AUTH, FAILURES, TIMEOUT, UNREACHABLE
+from turnout.clis.models import leaves_the_choice
 from turnout.clis.rules import by_status
 from turnout.health.checks import PROBE_FAILED, Finding
 
@@ -79,8 +80,10 @@ def look_up(adapter: Adapter, model: str, environ: Mapping[str, str], project: P
     credential = {api.key_header: key} if api.key_header and not account.bearer else {"Authorization": f"Bearer {key}"}
     name = model.removeprefix(f"{adapter.vendor(model)}/").removeprefix("models/")
     name = name.removesuffix(adapter.cli.model_suffix if adapter.cli else "")
+    get = partial(_get, headers={**api.headers, **credential}, timeout=timeout)
+    is_an_alias = name in adapter.aliases or leaves_the_choice(adapter.cli, model)
     try:
-        status, body = _ask(partial(_get, headers={**api.headers, **credential}, timeout=timeout), root, name)
+        status, body = get(f"{root}/models") if is_an_alias else _ask(get, root, name)
     except (OSError, http.client.HTTPException, ValueError) as error:
         reason = getattr(error, "reason", error)
         if isinstance(reason, TimeoutError):
@@ -88,10 +91,10 @@ def look_up(adapter: Adapter, model: str, environ: Mapping[str, str], project: P
         return Finding(
             UNREACHABLE, f"model lookup failed: {getattr(reason, 'strerror', None) or type(reason).__name__}"
         )
+    if is_an_alias and status in (200, *_NO_SUCH_ROUTE) and b"API_KEY_INVALID" not in body:
+        return Finding(None, "model lookup accepted the key; only the CLI can resolve this alias")
     if status == 200:
         return Finding(None, "model lookup passed")
-    if status == 404 and name in adapter.aliases:
-        return Finding(None, "model lookup accepted the key; only the CLI can resolve this alias")
     cause = AUTH if b"API_KEY_INVALID" in body else by_status(status)
     if cause not in FAILURES:
         return Finding(PROBE_FAILED, f"model lookup: (HTTP {status})")
