@@ -17,7 +17,7 @@ from turnout.clis.step_family.settings import Brand
 
 # The CLI offers these to anyone who has a token for other work, such as GITHUB_TOKEN.
 _WITH_AMBIENT_KEYS = r"github|gitlab|amazon|google-vertex|huggingface|cloudflare|databricks"
-_CODING_LINES = r"\b(claude|gpt|gemini)-"
+_CODING_LINES = r"\b(opus|sonnet|gpt)\b"  # preferred where a gateway has hundreds of models
 
 
 class _Listed(NamedTuple):
