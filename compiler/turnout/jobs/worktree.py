@@ -15,7 +15,7 @@ HEAD = ".git/HEAD"  # stands for a commit, or a change of branch
 MOST_FILES = 200_000
 _MOST_COMMITS = 50
 _SECONDS_TO_LOOK = 60
-_TICK_SECONDS = 0.02  # a file's time may lag the clock by this much
+_TICK_SECONDS = 0.004  # a file's time may lag the clock by this much
 # Git sets these for its hooks. They describe the outer repository, and would mislead it in a nested one.
 _OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
@@ -178,7 +178,7 @@ def _each_once(candidates: Iterable[str], *known: Iterable[str]) -> Iterator[str
 
 def _has_changed(path: str, before: Snapshot) -> bool:
     if before.files is None:
-        return _was_touched(path, before.taken_at)
+        return _was_touched(path, before.taken_at - _TICK_SECONDS)
     return path not in before.files or before.files[path] != _stamp(path)
 
 
@@ -192,7 +192,7 @@ def _stamp(path: str) -> _Stamp:
 def _was_touched(path: str, since: float) -> bool:
     """For a file that is missing, the nearest folder that is left tells."""
     try:
-        return os.lstat(path).st_ctime >= since - _TICK_SECONDS
+        return os.lstat(path).st_ctime >= since
     except OSError:
         return path != "/" and _was_touched(os.path.dirname(path), since)
 
