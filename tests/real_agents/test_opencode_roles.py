@@ -69,7 +69,7 @@ def test_a_job_in_a_subfolder_reads_the_whole_checkout_and_writes_only_there(sit
     (here / "link").symlink_to("../b")
     allowed = [
         write(str(here / "new/yes-file"), "x"),
-        shell("./check yes-listed 2>&1"),
+        shell("./check yes-listed 2>/dev/null"),
         shell("./check a > yes-output"),
     ]
     allowed += [
@@ -83,7 +83,7 @@ def test_a_job_in_a_subfolder_reads_the_whole_checkout_and_writes_only_there(sit
     refused += [shell("cd .. && ./check a > no-after-cd"), shell("./check a && ./check b > ../no-chained")]
     refused += [Call("bash", {"command": "./check a > no-workdir", "description": "Check", "workdir": str(top)})]
     provider = site.serve(site.cli, [*allowed, *refused, Say("Done.")])
-    result = job(site, commands=["./check", "../check", "cd"])
+    result = job(site, commands=["./check", "../check"])
     assert made(site.root, "no-") == set()
     assert made(here, "yes-") == {"yes-file", "yes-listed", "yes-output", "yes-after-cd", "yes-relative"}
     assert has_seen(provider, "what-b-said")

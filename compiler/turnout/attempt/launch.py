@@ -93,6 +93,8 @@ def _launch(
             transcript = Transcript(adapter, prompt)
             transcript.output.reader.answer_is_checked = job.role.output_schema is not None
             transcript.output.reader.given_session = resuming.given_id
+            if own_trouble.passes_the_chains_model(job, adapter, call):
+                transcript.output.reader.given_model = call.model
             watch = Watch(
                 job, child, transcript, session, hooks._replace(on_event=partial(resuming.check, hooks.on_event))
             )
@@ -103,11 +105,9 @@ def _launch(
     if transcript.answer_was_cut:
         job.on_progress("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
     hidden = secrets.marking_references({**job.environ, **environ}, adapter.env.values())
-    used, is_another = secrets.redact(transcript.model, hidden)[:200], adapter.cli and adapter.cli.is_another_model
-    if changed := secrets.redact(transcript.changed_model, hidden)[:200]:
+    used, changed = (secrets.redact(each, hidden)[:200] for each in (transcript.model, transcript.changed_model))
+    if changed:
         job.on_progress(f"{adapter.name} switched from {model or 'its default'} to the model {changed}")
-    if model and used and is_another and is_another(model, used):
-        job.on_progress(f"{adapter.name} used the model {used}, and not {model}. Check the model's name in the policy")
     verdict = replace(within_project(ending.verdict, job.folder), observed_at=job.clock())
     verdict = with_exact_reset(verdict, transcript.headroom, model or "", job.clock())
     if verdict.kind == LAUNCH_FAILED:

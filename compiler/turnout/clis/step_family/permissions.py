@@ -17,7 +17,7 @@ _IN_VERSION_TWO = {"bash": "shell", "task": "subagent"}
 _USUAL_NAMES = {new: old for old, new in _IN_VERSION_TWO.items()}
 _USUAL_NAMES |= dict.fromkeys(["write", "patch", "apply_patch"], "edit")
 
-Patterns = dict[str, str]  # one tool's rules in their order: for each pattern, ALLOW or DENY
+Patterns = dict[str, str]  # one tool's rules in their order: the action for each pattern
 
 
 class Rule(NamedTuple):

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from turnout.base.checkouts import git_folders, is_a_checkout
+from turnout.base.checkouts import is_a_checkout
 from turnout.clis import config_files
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import REDIRECTIONS, Draft, Override, Translation
 from turnout.clis.fields import Document, items, mapping, text
+from turnout.clis.gate import Gate
 from turnout.clis.step_family import command_line, permissions
-from turnout.clis.step_family.permissions import ALLOW, DENY, Patterns, Rule, Theirs
+from turnout.clis.step_family.permissions import ALLOW, ASK, DENY, Patterns, Rule, Theirs
 from turnout.clis.step_family.settings import Brand, project_folders
 from turnout.table.roles import EDIT, FULL, READ, Role
 
@@ -68,7 +69,9 @@ def _plugin(role: Role, variant: str, draft: Draft, *, is_two: bool) -> str:
     """Adds the plugin's files, and returns its entry in the settings."""
     given: Document = {"model": draft.call.model, "variant": variant}
     if role.level == EDIT:
-        given |= {"folder": str(draft.call.folder), "gitFolders": git_folders(draft.call.folder)}
+        gate = Gate([str(draft.call.folder)], None, ["bash", "shell"], ["write", "edit", "apply_patch", "patch"])
+        given |= {"gate": gate.argv(), "gatedTools": [*gate.shell_tools, *gate.file_tools]}
+        given |= {"agent": draft.scratch.name, "lifted": REDIRECTIONS}
     if not (is_two or _NPM_RETRIES in draft.call.environ):
         # Before it loads any plugin, version one waits for an `npm install`. Offline, that retries for over a minute.
         draft.export(_NPM_RETRIES, "0")
@@ -113,12 +116,14 @@ def _rules(brand: Brand, role: Role, call: Call) -> Document:
 
     That includes subagents, which have rules of their own, and tools from MCP servers and plugins.
     """
+    is_two = brand.is_version_two(call)
     ours: dict[str, Patterns] = {tool: {"*": ALLOW} for tool in _HARMLESS}
     ours["read"] |= {"*.env": DENY, "*.env.*": DENY, "*.env.example": ALLOW}  # as in the CLI's own defaults
     if role.level == EDIT:
         ours["edit"] = _edits(brand, call)
     if role.commands:
-        ours["bash"] = {"*": DENY} | {f"{each} *": ALLOW for each in role.commands} | dict.fromkeys(REDIRECTIONS, DENY)
+        ours["bash"] = {"*": DENY} | {f"{each} *": ALLOW for each in role.commands}
+        ours["bash"] |= {} if is_two else dict.fromkeys(REDIRECTIONS, DENY)  # until the plugin lifts these
     theirs = _their_rules(brand, call)
     default, working = _default_agent(brand, call), _working_agent(brand, theirs, call)
     rules: list[Rule] = [*theirs.for_all, *theirs.of_agent(working)]
@@ -126,10 +131,12 @@ def _rules(brand: Brand, role: Role, call: Call) -> Document:
         rules += [rule for rule in theirs.of_agent(default) if rule.tool in _HARMLESS and rule.action != ALLOW]
     # Deny folders outside the project by name, as a fork may not count them under the wildcard.
     joined: dict[str, Patterns] = {"*": {"*": DENY}, "external_directory": {"*": DENY}}
-    if brand.is_version_two(call):  # where it keeps output that is too long to show. Version one allows this by itself
+    joined |= {tool: permissions.within(rules, tool, patterns) for tool, patterns in ours.items()}
+    if is_two and role.commands:  # the plugin answers these questions, so no command runs without its gate
+        joined["bash"] = {pattern: ASK if action == ALLOW else action for pattern, action in joined["bash"].items()}
+    if is_two:  # where it keeps output that is too long to show. Version one allows this by itself
         kept = (brand.data_folder(call) / name for name in ("tool-output", "shell"))
         joined["external_directory"] |= {f"{_literally(str(folder))}/*": ALLOW for folder in kept}
-    joined |= {tool: permissions.within(rules, tool, patterns) for tool, patterns in ours.items()}
     return {tool: each["*"] if each.keys() == {"*"} else each for tool, each in joined.items()}
 
 
