@@ -73,7 +73,10 @@ class Scene:
     def _writing(self, file: Path) -> Call:
         given, patch = (str(file), "written\n"), self._tools.patch
         writing = self._tools.write(*given)
-        return Call(*writing, alternative=Call(*patch(*given))) if patch else self._call(writing)
+        if not patch:
+            return self._call(writing)
+        (tool, change), renamed = patch(*given), self._tools.renamed_patch
+        return Call(*writing, alternative=Call(tool, change, alternative=Call(renamed, change) if renamed else None))
 
     def _call(self, use: ToolUse) -> Call:
         """The call, made from code if the CLI offers its model no other way."""

@@ -56,8 +56,10 @@ def _look_up(request: Request, playback: Playback) -> tuple[Step | None, Respons
 
 
 def _reply(reply: Reply, request: Request, protocol: Protocol) -> Response:
-    if isinstance(reply, Call) and reply.alternative and reply.tool not in request.tools:
-        reply = reply.alternative if reply.alternative.tool in request.tools else reply
+    offered = reply if isinstance(reply, Call) else None
+    while offered and offered.tool not in request.tools:
+        offered = offered.alternative
+    reply = offered or reply
     encoded = protocol.encode(reply, request)
     if not request.wants_stream:
         whole = _json(200, encoded.whole, reply.headers)

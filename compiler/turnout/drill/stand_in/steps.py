@@ -47,7 +47,7 @@ class Call(_Reply):
     """Call a tool by the client's own name for it, whether or not the client offered it.
 
     Only the Responses protocol has free-form tools, which take a string as `input`, and tools in a `namespace`.
-    `alternative` is called in its place if the client offered that tool, and not this one.
+    `alternative` is called in its place if the client offered that tool, and not this one. It may have one too.
     """
 
     tool: str
