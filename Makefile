@@ -104,5 +104,6 @@ $(PEERS)/bernstein:
 	@node -e 'parseInt(process.versions.node) >= 22 || (console.error("The agent CLIs need Node 22."), process.exit(1))'
 	npm install --silent --no-save --prefix .tools/agents $(AGENT_CLIS) $(KILO)@7.7.9
 	npm install --silent --no-save --prefix .tools/opencode2 $(OPENCODE_2)
+	npm install --silent --no-save --prefix .tools/oldest-pi @earendil-works/pi-coding-agent@0.87.1
 	ln -sf ../$(KILO)/bin/kilo .tools/agents/node_modules/.bin/kilo
 	@touch $@
