@@ -4,11 +4,10 @@ import re
 from functools import partial
 
 from turnout.clis import config_files, vendors
-from turnout.clis.builtin.kilo.models import MODELS
 from turnout.clis.builtin.kilo.reader import RULES, OwnReader
 from turnout.clis.cli import Call, Cli
 from turnout.clis.fields import Document
-from turnout.clis.step_family import accounts, command_line, rehearsal, roles, sessions
+from turnout.clis.step_family import accounts, command_line, models, rehearsal, roles, sessions
 from turnout.clis.step_family.settings import Brand
 
 _FILES, _FOLDERS = ["opencode.jsonc", "opencode.json", "kilo.jsonc", "kilo.json"], [".kilo", ".kilocode"]
@@ -41,7 +40,7 @@ CLI = Cli(
     program="kilo",
     package="@kilocode/cli",
     oldest="7.7.9",
-    models=MODELS,
+    models=models.of(_BRAND, always_lists_its_own=True),
     args=command_line.ARGS,
     flags=command_line.FLAGS,
     asks_for_events=command_line.ASKS_FOR_EVENTS,

@@ -3,9 +3,8 @@
 from functools import partial
 
 from turnout.clis import vendors
-from turnout.clis.builtin.opencode.models import MODELS
 from turnout.clis.cli import Cli, Rewrite
-from turnout.clis.step_family import accounts, command_line, reader, rehearsal, roles, sessions
+from turnout.clis.step_family import accounts, command_line, models, reader, rehearsal, roles, sessions
 from turnout.clis.step_family.settings import Brand
 
 _BRAND = Brand("opencode", ["opencode.jsonc", "opencode.json"], [".opencode"], version_two=(2,))
@@ -16,7 +15,7 @@ CLI = Cli(
     other_packages=["@opencode/cli"],
     rewrite=Rewrite(_BRAND.version_two, command_line.REJECTED_BY_VERSION_TWO),
     oldest="1.19.5",
-    models=MODELS,
+    models=models.of(_BRAND),
     args=command_line.ARGS,
     flags=command_line.FLAGS,
     asks_for_events=command_line.ASKS_FOR_EVENTS,
