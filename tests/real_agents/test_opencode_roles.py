@@ -122,6 +122,9 @@ def test_edit_keeps_the_users_questions_and_denials_and_stays_out_of_git(site, c
         "yes",
     ]
     script = [write(str(site.project / name), "x") for name in names]
+    site.git("commit", "--allow-empty", "-m", "first")
+    site.git("worktree", "add", "nested")
+    script.append(Call("opencode_worktree_remove", {"directory": str(site.project / "nested"), "force": True}))
     script += [shell(f"./check {name}") for name in ("no-asked-command", "no-denied-command", "yes-command")]
     script += [read(str(site.project / name)) for name in ("asked", "ignored", "open")]
     provider = site.serve(site.cli, [*script, Say("Done.")])
@@ -143,6 +146,7 @@ def test_edit_keeps_the_users_questions_and_denials_and_stays_out_of_git(site, c
     put(site.project / ".kilocodeignore", "ignored\n")
     job(site, commands=["./check"])
     assert made(site.project, "no-") == set()
+    assert (site.project / "nested").exists()
     assert made(site.project, "yes") == {"yes", "yes-final", "yes-command"}
     seen = [has_seen(provider, f"what-{name}-said") for name in ("asked", "ignored", "open")]
     assert seen == [False, cli != "kilo", True]

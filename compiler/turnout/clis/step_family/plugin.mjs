@@ -47,6 +47,8 @@ export default {
 };
 
 function check(tool, input, cwd) {
+  // Version two counts this as an edit.
+  if (role.gate && tool.endsWith("worktree_remove")) throw new Error("Denied by the role: it may not change .git.");
   if (!role.gatedTools?.includes(tool)) return;
   const { command, workdir, filePath, path, patchText } = input ?? {};
   const isPatch = tool.endsWith("patch");
