@@ -142,7 +142,8 @@ def test_a_command_that_prints_a_denial_was_not_denied():
 def test_another_model_than_the_one_asked_for_is_told(site, asked, is_told):
     site.write_policy(policy({"developer": [f"pi/{asked}"]}))
     replay(site, "pi", 0, recording("pi-ok"))
-    assert ("used the model anthropic/claude-sonnet-4-6" in site.run("run", "developer", "hello").stderr) == is_told
+    job = site.run("run", "developer", "hello", code=75 if is_told else 0)
+    assert ("chose the model anthropic/claude-sonnet-4-6" in job.stderr) == is_told
 
 
 def put(file, document):
