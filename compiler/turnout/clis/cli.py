@@ -181,8 +181,6 @@ class Cli(NamedTuple):
     aliases: Sequence[str] = ()  # model names that only the CLI knows
     model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
     multi_vendor: bool = False  # the CLI serves several vendors, and its models are named `vendor/model`
-    # For a CLI that may pick a model by itself: whether the model asked for (first) differs from the one reported.
-    is_another_model: Callable[[str, str], bool] | None = None
     exit_codes: Mapping[int, str | int] = {}  # the class of failure or the HTTP status that each code stands for
     # For a CLI that writes some facts only to a file: from a session's id, that file's folder and a glob for it.
     session_file: Callable[[Call, str], tuple[Path, str]] | None = None

@@ -1,7 +1,6 @@
 """pi: its command line, and how a rehearsal drives it."""
 
 import json
-import re
 
 from turnout.clis import vendors
 from turnout.clis.builtin.pi import accounts, roles, sessions
@@ -21,12 +20,6 @@ def _setup(url: str, key: str, model: str) -> Setup | None:
     return Setup({".pi/agent/models.json": json.dumps(models)}, env)
 
 
-def _is_another_model(asked: str, used: str) -> bool:
-    """pi may pick any model whose name contains the one asked for. `used` always starts with the vendor."""
-    name = re.sub(r":(off|minimal|low|medium|high|xhigh|max)$", "", asked.lower())
-    return name not in (used.lower(), used.lower().partition("/")[2])
-
-
 CLI = Cli(
     program="pi",
     package="@earendil-works/pi-coding-agent",
@@ -36,7 +29,6 @@ CLI = Cli(
     flags=[Flag(["-p", "--print"], False), Flag(["--model"]), Flag(["--mode"])],
     asks_for_events="--mode json",
     multi_vendor=True,
-    is_another_model=_is_another_model,
     account=accounts.account,
     keys=accounts.keys,
     reader=OwnReader,
