@@ -1,4 +1,4 @@
-"""What only pi needs: the extension that holds it to a role, and a word when it picks another model."""
+"""What only pi needs: the extension that holds it to a role."""
 
 import pytest
 
@@ -72,16 +72,13 @@ def test_under_edit_it_runs_only_listed_commands_and_writes_only_in_the_project(
     assert ([*site.root.rglob("x")], (site.home / "kept").read_text()) == ([], "as it was")
 
 
-def test_another_model_is_told_and_the_users_own_addition_to_the_system_prompt_is_kept(site):
+def test_the_users_own_addition_to_the_system_prompt_is_kept(site):
     provider = site.serve("pi", [Say("Done.")])
     (site.home / ".pi/agent/APPEND_SYSTEM.md").write_text("Theirs.")
     roles = {"developer": {"instructions": "Ours."}}
-    site.write_policy(policy({"developer": ["pi/anthropic/claude-sonnet"]}, roles=roles))
-    job = site.job()
+    site.write_policy(policy({"developer": [f"pi/{PI.model}"]}, roles=roles))
+    assert site.job().classes == ["ok"]
     (request,) = (each for each in provider.requests if each.step)
-    assert request.model != "claude-sonnet"
-    assert (job.classes, job.result["attempts"][0]["reported_model"]) == (["ok"], f"anthropic/{request.model}")
-    assert any(f"anthropic/{request.model}, and not anthropic/claude-sonnet" in line for _, line in job.progress)
     assert request.mentions("Theirs.\n\nOurs.")
 
 
