@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from turnout.attempt import own_trouble, release, scratch
+from turnout.attempt import own_trouble, scratch
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.job import Ending, Hooks, Job
 from turnout.attempt.resuming import Resuming, failed
@@ -23,6 +23,7 @@ from turnout.clis.models import leaves_the_choice
 from turnout.clis.prepare import prepare
 from turnout.clis.sessions import Lost, PastSession
 from turnout.errors import ConfigError
+from turnout.health import release
 
 
 def launch(

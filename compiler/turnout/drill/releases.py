@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.attempt import release
 from turnout.base import places
 from turnout.clis.adapters import Adapter
 from turnout.clis.cli import Release
 from turnout.errors import ConfigError
-from turnout.health import checks
+from turnout.health import checks, release
 
 _SECONDS_FOR_AN_ANSWER = 5
 
