@@ -20,7 +20,7 @@ _OTHER_KEYS = {
     "google-vertex.*": ["GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_VERTEX_API_KEY"],
     "google": ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     "amazon-bedrock": ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"],
-    "github-copilot.*": ["GITHUB_TOKEN"],
+    "github-.*": ["GITHUB_TOKEN"],
     "gitlab": ["GITLAB_TOKEN"],
     "alibaba(-cn)?": ["DASHSCOPE_API_KEY"],
     "(zai|zhipuai).*": ["ZHIPU_API_KEY"],

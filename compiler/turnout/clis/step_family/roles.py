@@ -24,10 +24,10 @@ _HARMLESS = ("read", "glob", "grep", "list", "lsp", "skill", "todowrite", *permi
 _NPM_RETRIES = "npm_config_fetch_retries"
 
 
-def translation(brand: Brand) -> Translation:
+def translation(brand: Brand, instruction_files: Sequence[str]) -> Translation:
     return Translation(
-        partial(_apply, brand),
-        instruction_files=["AGENTS.md", "CLAUDE.md"],
+        partial(_apply, brand, instruction_files),
+        instruction_files=instruction_files,
         flags=[_AGENT, command_line.VARIANT],
         overrides=[
             Override(_AGENT, breaks=[READ, EDIT], bends=[FULL]),
@@ -38,7 +38,7 @@ def translation(brand: Brand) -> Translation:
     )
 
 
-def _apply(brand: Brand, role: Role, draft: Draft) -> None:
+def _apply(brand: Brand, instruction_files: Sequence[str], role: Role, draft: Draft) -> None:
     is_two, inline = brand.is_version_two(draft.call), partial(brand.inline, draft.call, "CONFIG_CONTENT")
     added: Document = {}
     if role.level:
@@ -46,7 +46,7 @@ def _apply(brand: Brand, role: Role, draft: Draft) -> None:
     if role.effort:
         draft.set(command_line.VARIANT, role.effort)
     variant = command_line.rewrite_for_version_two(brand, draft) if is_two else ""
-    instructions = _overlooked_instructions(draft.call) if is_two else []
+    instructions = _overlooked_instructions(draft.call, *instruction_files) if is_two else []
     if role.instructions:
         instructions.append(draft.file("instructions.md", role.instructions))
     if instructions:
@@ -57,12 +57,12 @@ def _apply(brand: Brand, role: Role, draft: Draft) -> None:
         draft.export(brand.variable("CONFIG_CONTENT"), json.dumps(config_files.merged([inline(), added])))
 
 
-def _overlooked_instructions(call: Call) -> list[str]:
-    """Version two reads only AGENTS.md, where version one falls back to CLAUDE.md."""
+def _overlooked_instructions(call: Call, own: str, *others: str) -> list[str]:
+    """Version two reads only its own kind of file, where version one falls back to others."""
     folders = project_folders(call.folder)[::-1]
-    if any(os.path.isfile(each / "AGENTS.md") for each in folders):
+    if any(os.path.isfile(each / own) for each in folders):
         return []
-    return [str(each / "CLAUDE.md") for each in folders if os.path.isfile(each / "CLAUDE.md")]
+    return [str(each / name) for each in folders for name in others if os.path.isfile(each / name)]
 
 
 def _plugin(role: Role, variant: str, draft: Draft, *, is_two: bool) -> str:

@@ -39,7 +39,7 @@ _BRAND = Brand(
 CLI = Cli(
     program="kilo",
     package="@kilocode/cli",
-    oldest="7.7.9",
+    oldest="7.7.2",
     models=models.of(_BRAND, always_lists_its_own=True),
     args=command_line.ARGS,
     flags=command_line.FLAGS,
@@ -55,7 +55,7 @@ CLI = Cli(
     keys=partial(accounts.keys, _BRAND),
     reader=OwnReader,
     rehearsal=rehearsal.rehearsal(_BRAND, {"KILO_TELEMETRY_LEVEL": "off"}),
-    roles=roles.translation(_BRAND),
+    roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"]),
     sessions=sessions.sessions(_BRAND),
     rules=RULES,
     vendors=vendors.ALL,
