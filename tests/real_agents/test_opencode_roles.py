@@ -143,6 +143,8 @@ def test_edit_keeps_the_users_questions_and_denials_and_stays_out_of_git(site, c
     put(site.project / f"{site.cli}.json", {"agent": {usual: {"permission": denials, "tools": {"glob": False}}}})
     markdown = "---\ndescription: Builds: carefully\npermission:\n  edit:\n    no-by-markdown: deny\n---\nBuild.\n"
     put(site.project / f".{site.cli}/agents/{usual}.md", markdown)
+    if cli != "kilo":
+        put(site.project / ".opencode/agents/broken.md", "---\npermission:\n  *: deny\n---\n")
     put(site.project / ".kilocodeignore", "ignored\n")
     job(site, commands=["./check"])
     assert made(site.project, "no-") == set()

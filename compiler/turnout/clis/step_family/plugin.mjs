@@ -26,6 +26,7 @@ export default {
   // Version two starts here.
   async setup({ location, model, permission, session, tool }) {
     if (!session?.hook) return;
+    console.error("turnout-plugin: version two");
     await tool.hook("execute.before", (call) => check(call.tool, call.input, location.directory));
     await permission.hook("evaluate", (request) => {
       const isListed = request.agent === role.agent && request.action === "shell" && request.effect === "ask";
@@ -34,7 +35,7 @@ export default {
     // It prints nothing while it retries, and Turnout must know why it waits.
     await session.hook("retry", ({ sessionID, error, decision }) => {
       const report = { sessionID, error: { ...error, response: { body: error.response?.body?.slice(0, 1500) } } };
-      if (decision?.retry) console.error(`turnout-retry ${JSON.stringify({ ...report, delay: decision.delay })}`);
+      if (decision?.retry) console.error(`turnout-plugin: retry ${JSON.stringify({ ...report, delay: decision.delay })}`);
     });
     // It refuses an effort that the model does not have, where version one ignores it.
     const [, vendor, name] = role.model.match(/^([^/]+)\/([^#]+)/) ?? [];

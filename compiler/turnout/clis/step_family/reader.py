@@ -72,7 +72,7 @@ _FALLBACKS = {
     "provider.no-route": MODEL_UNAVAILABLE,
 }
 _SPENT = r"provider\.(quota|(?!rate)[\w-]+-limit)"
-_RETRY = "turnout-retry "  # plugin.mjs prints this
+_VERSION_TWO, _RETRY = "turnout-plugin: version two", "turnout-plugin: retry "  # plugin.mjs prints these
 _LOG_FIELD = r'([\w.]+)=("(?:[^"\\]|\\.)*"?|\S*)'
 _DENIAL = (
     r"The user (has specified a rule which prevents|rejected permission)|Model tried to call unavailable tool"
@@ -83,7 +83,7 @@ _DENIAL = (
 
 class StepReader(Reader):
     log_line = "timestamp="
-    noise = rf"timestamp=|{_RETRY}|Performing one time database|sqlite-migration|Database migration"
+    noise = r"timestamp=|turnout-plugin: |Performing one time database|sqlite-migration|Database migration"
     reached_the_model = r'> \S+ · |timestamp=.* message="stream error"|(Error: )?AI_\w+Error'
     whole_errors = r"Error: AI_\w+Error: .*"
     tools: ClassVar[Tools] = {
@@ -102,7 +102,9 @@ class StepReader(Reader):
         self._usage = Usage(None, None)
         self._step_called_a_tool = self._is_between_tries = False
         # For version two:
-        self._starts_failed_steps = False  # it prints `step_start` for a request that has failed, too
+        self._is_version_two = self._ends_in_text = False
+        # It prints `step_start` for a failed request too, before or after the plugin's report of the failure.
+        self._step_is_open = self._failed_start_is_due = False
         self._step_has_text = self._text_was_cut = False  # after a cut, it asks the model for only the rest
         self._open_error: Error | None = None
 
@@ -110,6 +112,9 @@ class StepReader(Reader):
         if (found := self._events(event)) is None:
             return None
         events = list(found)
+        # Before 2.2, it mostly exits without its last `step_finish`.
+        self._ends_in_text = event.get("type") == "text"
+        self.may_omit_its_result = self._is_version_two and self._ends_in_text
         # After its last error, version two prints whatever it had missed of the steps before. That is no recovery.
         if self._open_error and not any(isinstance(each, Done) for each in events):
             events.append(self._open_error)
@@ -123,7 +128,8 @@ class StepReader(Reader):
                 self._is_between_tries = self._step_has_text = False
                 if not text(part, "id").endswith("_step-start"):  # such is the id of one that is printed late
                     self._open_error = None
-                return [Session(self._session)] if self._starts_failed_steps else [Session(self._session), Activity()]
+                self._step_is_open, self._failed_start_is_due = not self._failed_start_is_due, False
+                return [Session(self._session), Activity()] if self._step_is_open else [Session(self._session)]
             case "reasoning":
                 return [Activity()]
             case "text" if part.get("synthetic"):  # the CLI wrote this after a compaction, whose summary is no answer
@@ -134,6 +140,7 @@ class StepReader(Reader):
             case "tool_use":
                 return self._tool(part)
             case "step_finish":
+                self._step_is_open = False
                 return [self._count(part), *self._step_ending(text(part, "reason"))]
             case "error":
                 self.exit_code_is_stale = True
@@ -199,6 +206,8 @@ class StepReader(Reader):
         return Error(Complaint(message, status, detail, _TYPES.get(name), fallback))
 
     def stderr(self, line: str) -> Iterator[Event]:
+        if line == _VERSION_TWO:
+            self._is_version_two, self.may_omit_its_result = True, self._ends_in_text
         if line.startswith(_RETRY):
             yield from self._reported_retry(line.removeprefix(_RETRY))
         self.echoes |= bool(re.match(r"> \S+ · ", line))
@@ -217,7 +226,7 @@ class StepReader(Reader):
         except (ValueError, RecursionError):
             return
         if self._session in ("", text(report, "sessionID")):  # and not a subagent's
-            self._starts_failed_steps = True
+            self._failed_start_is_due, self._step_is_open = not self._step_is_open, False
             yield Retry(_complaint(mapping(report, "error")), (number(report, "delay") or 0) / 1000)
 
     def last_error(self, stderr: Sequence[str], stdout: str, *, killed: bool) -> str | None:

@@ -96,5 +96,5 @@ def _front_matter(markdown: str) -> Document:
 
     try:
         return dict(yaml.safe_load("\n".join(entries)))
-    except yaml.YAMLError as error:
-        raise ValueError from error
+    except yaml.YAMLError:
+        return {}  # the CLI skips such a file too
