@@ -136,3 +136,8 @@ def test_a_review_of_the_policy_shows_a_key_that_is_newly_passed(site):
     site.write_policy(policy(roles={"developer": {"pass_env": ["OPENAI_API_KEY"]}}))
     (change,) = site.json("diff", before, site.config, code=None)["changes"]
     assert (change["kind"], change["worse"]) == ("pass_env_added", True)
+
+
+def test_a_token_that_other_tools_need_is_passed_on_though_an_element_logs_in_with_it(ready):
+    (seen,) = inherited(ready, ["claude/opus", "opencode/github-copilot/m"], {"GITHUB_TOKEN": "for-gh-too"})
+    assert seen["GITHUB_TOKEN"] == "for-gh-too"

@@ -16,6 +16,8 @@ from turnout.errors import ConfigError
 from turnout.table.model import Chain, Table
 
 _OURS = ("TURNOUT_STATE_URL", "BERNSTEIN_AUDIT_KEY_PATH")
+# An element may log in with one of these, but so do `gh`, `git` and a project's own tools.
+_NOT_ONLY_FOR_MODELS = r"(GH|GITHUB|GITLAB)_TOKEN|AWS_(ACCESS|SECRET|SESSION)_\w+|GOOGLE_APPLICATION_CREDENTIALS"
 
 
 def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
@@ -30,7 +32,7 @@ def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str 
             theirs.update(keys)
     ours = {*_OURS, *secrets.REFERENCE.findall(json.dumps(table.settings.get("state", {})))}
     needed = {*own, *secrets.REFERENCE.findall(" ".join(adapter.env.values())), *job.role.pass_env}
-    withheld = (theirs | ours) - needed
+    withheld = ({name for name in theirs if not re.fullmatch(_NOT_ONLY_FOR_MODELS, name)} | ours) - needed
     return {name: value for name, value in job.environ.items() if name not in withheld}
 
 
