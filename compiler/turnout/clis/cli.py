@@ -143,7 +143,7 @@ class Rehearsal(NamedTuple):
     read: Callable[[str], ToolUse]
     shell: Callable[[str], ToolUse]
     patch: Callable[[str, str], ToolUse] | None = None  # for models that the CLI gives a patch tool and no `write`
-    renamed_patch: str = ""  # the name of that tool in a later release
+    renamed: Mapping[str, str] = {}  # the names that a later release has for the tools above
     # Matches the start of an argument that needs real settings, logins or servers, and so rules out a rehearsal.
     leads_away: str = ""
     # For models that call tools only from code: the call that runs a script, which makes the given call.

@@ -17,7 +17,7 @@ def rehearsal(brand: Brand, more_env: Mapping[str, str] = {}) -> Rehearsal:
         read=lambda path: ("read", {"filePath": path, "path": path}),
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"patchText": patch_that_adds(path, content)}),
-        renamed_patch="patch",
+        renamed={"apply_patch": "patch", "bash": "shell"},
         leads_away=r"--(attach|server|share|agent|command|cloud-fork)\b",
     )
 

@@ -73,13 +73,12 @@ class Scene:
     def _writing(self, file: Path) -> Call:
         given, patch = (str(file), "written\n"), self._tools.patch
         writing = self._tools.write(*given)
-        if not patch:
-            return self._call(writing)
-        (tool, change), renamed = patch(*given), self._tools.renamed_patch
-        return Call(*writing, alternative=Call(tool, change, alternative=Call(renamed, change) if renamed else None))
+        return Call(*writing, alternative=self._call(patch(*given))) if patch else self._call(writing)
 
     def _call(self, use: ToolUse) -> Call:
-        """The call, made from code if the CLI offers its model no other way."""
+        """The call, under the tool's later name or made from code if the CLI offers its model no other way."""
+        if renamed := self._tools.renamed.get(use[0]):
+            return Call(*use, alternative=Call(renamed, use[1]))
         from_code = self._tools.from_code
         return Call(*use, alternative=Call(*from_code(use)) if from_code else None)
 
