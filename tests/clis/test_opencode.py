@@ -57,3 +57,11 @@ def test_it_gets_the_key_of_its_own_vendor_and_no_other_elements(site, model, ow
     install(site, f'echo {" ".join(f"${{{name}:+{name}}}" for name in names)} >"{site.root}/seen"')
     site.run("run", "developer", "hello", env=dict.fromkeys(names, "a-fake-key"))
     assert (site.root / "seen").read_text().split() == [own]
+
+
+@pytest.mark.parametrize(("said", "expected"), [("turnout-plugin: version two", "ok"), ("", "task_failed")])
+def test_only_version_two_may_exit_without_ending_its_last_step(site, said, expected):
+    site.write_policy(policy({"developer": [MODEL]}))
+    install(site, f"echo '{said}' >&2")
+    (site.root / "events").write_text("".join(recording("opencode-ok").splitlines(keepends=True)[:-1]))
+    assert site.json("run", "developer", "hello", code=None)["attempts"][0]["class"] == expected

@@ -72,6 +72,13 @@ def test_it_fails_over_whether_it_exits_or_retries_in_silence(site, outage, expe
     assert len(site.json("status")["cooldowns"]) == 1
 
 
+def test_what_its_own_server_sends_is_no_sign_of_the_model(site):
+    site.upgrade_opencode()
+    site.serve_outage("opencode", "hang")
+    site.write_chain("opencode", SPARE, run={"first_output_seconds": 20})
+    assert site.job().classes == ["timeout", "ok"]
+
+
 def test_a_session_goes_to_another_account_and_a_lost_one_is_not_taken_for_resumed(site):
     site.upgrade_opencode(wrapped=True)
     script = [shell("cat notes"), Fail("quota", times=1), shell("true"), Fail("quota", times=1), Say("Done.")]

@@ -15,12 +15,13 @@ _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _ERROR, _DONE = 2, 3
 _ESTABLISHED, _INET_DIAG_INFO = 1 << 1, 2
 _HEADER = struct.Struct("=IHHII")
-_INODE_AT, _ATTRIBUTES_AT, _BYTES_ACKED_AT = 68, 72, 120
+_PORTS_AT, _INODE_AT, _ATTRIBUTES_AT, _BYTES_ACKED_AT = 4, 68, 72, 120
 # A client that is only listening still sends a little, such as HTTP/2 window updates.
 _SMALLEST_REQUEST = 1024
 
 
 class _Socket(NamedTuple):
+    ports: tuple[int, int]  # its own, and its peer's
     sent: int
     received: int
     growths: int = 0  # how many looks have found more bytes received since its last request
@@ -56,18 +57,22 @@ class Traffic:
 
 def _sockets_of(processes: list[int]) -> dict[int, _Socket] | None:
     """The processes' sockets, by inode. None if any are in another network namespace, where we cannot see them."""
-    inodes, ours = set(), os.readlink("/proc/self/ns/net")
+    programs: dict[int, str] = {}
+    ours = os.readlink("/proc/self/ns/net")
     for pid in processes:
         with suppress(FileNotFoundError, ProcessLookupError):  # the process has just ended
             links = _links(f"/proc/{pid}/fd")
             own = {int(link[8:-1]) for link in links if link.startswith("socket:[")}
             if own and os.readlink(f"/proc/{pid}/ns/net") != ours:
                 return None
-            inodes |= own
+            programs |= dict.fromkeys(own, os.readlink(f"/proc/{pid}/exe"))
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
         kernel.settimeout(1)
         found = [each for family in (socket.AF_INET, socket.AF_INET6) for each in _dump(kernel, family)]
-    return {inode: counts for inode, counts in found if inode in inodes}
+    sockets = {inode: each for inode, each in found if inode in programs}
+    # A CLI that starts itself as a server hears from that, whether or not its model answers.
+    ends = {(programs[inode], each.ports) for inode, each in sockets.items()}
+    return {inode: each for inode, each in sockets.items() if (programs[inode], each.ports[::-1]) not in ends}
 
 
 def _links(folder: str) -> Iterator[str]:
@@ -87,7 +92,8 @@ def _dump(kernel: socket.socket, family: int) -> Iterator[tuple[int, _Socket]]:
                 return
             attributes = dict(_parts(message[_ATTRIBUTES_AT:], struct.Struct("=HH")))
             (inode,) = struct.unpack_from("=I", message, _INODE_AT)
-            yield inode, _Socket(*struct.unpack_from("=QQ", attributes.get(_INET_DIAG_INFO, b""), _BYTES_ACKED_AT))
+            counts = struct.unpack_from("=QQ", attributes.get(_INET_DIAG_INFO, b""), _BYTES_ACKED_AT)
+            yield inode, _Socket(struct.unpack_from("!HH", message, _PORTS_AT), *counts)
 
 
 def _parts(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:

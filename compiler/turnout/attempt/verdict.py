@@ -46,7 +46,7 @@ class _Ending:
         if transcript.error:
             verdict = self._judge(transcript.error.complaint)
             return verdict if verdict.message else replace(verdict, message=self._last_line())
-        if transcript.succeeded:
+        if transcript.succeeded or (self._exit_code == 0 and self._reader.may_omit_its_result):
             return self._from_success()
         last_word = self._from_stderr()
         if last_word and last_word.certain and not (last_word.kind == LAUNCH_FAILED and transcript.has_spoken):

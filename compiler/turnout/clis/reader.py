@@ -44,6 +44,7 @@ class Reader:
         self.echoes = False  # the CLI is copying the prompt, the answer or tool output to stderr
         self.answer_is_checked = False  # Turnout checks the answer against a schema, so a miss is no CLI failure
         self.exit_code_is_stale = False  # if the turn ends normally, exit code 1 does not mean that it failed
+        self.may_omit_its_result = False  # if the CLI now exits with 0, its turn has ended well
         self.given_model = ""  # the chain's model, if the CLI was told to use it
         self.given_session = ""  # the id of the session that the CLI was told to begin or resume
         self.subagents: set[str] = set()  # those in the background whose work the agent is still owed
