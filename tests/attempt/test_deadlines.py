@@ -19,10 +19,11 @@ from support.streams import (
     retry,
     step,
 )
-from turnout.attempt.deadlines import Deadlines, Limits
+from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.transcript import Transcript
 from turnout.clis.adapters import Adapters
 from turnout.clis.events import Activity
+from turnout.table.settings import Limits
 
 FAILED = {"type": "result", "is_error": True, "result": "Credit balance is too low"}
 TOO_LONG = {"type": "result", "is_error": True, "result": "Prompt is too long"}

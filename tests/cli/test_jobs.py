@@ -19,7 +19,7 @@ from turnout.jobs import database
 from turnout.jobs.handoff import handoff
 from turnout.jobs.options import Options, inherited
 from turnout.jobs.store import JobStore
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 FORMATS = ["text", "json", "markdown", "html"]
 

@@ -11,11 +11,11 @@ from clis.test_roles import added, drafted, everything_in, grades
 from support.site import policy
 from support.streams import NOW, RUNS, echoes, events_of, recording, stream
 from turnout import classify
-from turnout.attempt.deadlines import Deadlines, Limits
+from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.transcript import Transcript
 from turnout.clis.adapters import Adapters
 from turnout.clis.events import Background, Headroom, Plan, Retry, Text, ToolCall, ToolResult, Window
-from turnout.table.roles import Role
+from turnout.table.settings import Limits, Role
 
 COPILOT = Adapters({})["copilot"]
 

@@ -11,7 +11,7 @@ from turnout.clis.adapters import Adapters
 from turnout.clis.cli import Call
 from turnout.clis.events import Background
 from turnout.clis.prepare import prepare
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 REJECTED = {"type": "error", "error": "run ended with an auto-rejected permission; pass --auto for autonomous use"}
 SILENT = {"type": "error", "error": "run ended without an assistant message; the model returned no output"}

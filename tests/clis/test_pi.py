@@ -16,7 +16,7 @@ from turnout.clis.cli import Call
 from turnout.clis.events import Error, Retry, Text, ToolResult, Usage
 from turnout.clis.prepare import prepare
 from turnout.clis.sessions import PastSession
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 UNKNOWN = "not certain"
 SESSION, SETTLED = {"type": "session", "id": "s"}, {"type": "agent_settled", "aborted": False}

@@ -13,7 +13,7 @@ from turnout.clis.adapters import Adapters
 from turnout.clis.cli import Call
 from turnout.clis.prepare import prepare
 from turnout.errors import ConfigError
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 COMMANDS = ["pytest", "git  commit"]
 OPEN = {"type": "object", "required": ["verdict"]}

@@ -6,12 +6,11 @@ import time
 
 import pytest
 
-from turnout.attempt.deadlines import Limits
 from turnout.attempt.job import Hooks, Job
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
 from turnout.clis.sessions import PastSession
-from turnout.table.roles import Role
+from turnout.table.settings import Limits, Role
 
 HOMES = {
     "claude": ".claude/projects",

@@ -9,7 +9,7 @@ from support.site import EXAMPLE_POLICY, policy
 from turnout import PolicyError
 from turnout.policy.compiler import compile_policy
 from turnout.policy.warnings import notes, roles_without_fallback, warnings
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 ACME = {"binary": "acme", "args": ["--model", "{model}"]}
 KEY = "sk-ant-api03-" + "a1B2" * 8

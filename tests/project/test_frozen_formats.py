@@ -10,7 +10,7 @@ from support import released
 from support.logs import kinds, use_sample_key
 from support.site import DATA, REPOSITORY, Clock, policy
 from turnout import NoHealthyProvider, Router
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 V1 = DATA / "frozen" / "v1"
 V2 = DATA / "frozen" / "v2"

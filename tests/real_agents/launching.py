@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from support.cli_table import CLIS
 from support.site import REPOSITORY
-from turnout.attempt.deadlines import Limits
 from turnout.attempt.job import Ending, Hooks, Job
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
-from turnout.table.roles import Role
+from turnout.table.settings import Limits, Role
 
 
 class Launched(NamedTuple):

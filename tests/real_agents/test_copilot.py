@@ -8,7 +8,7 @@ from real_agents.launching import launched
 from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
 from turnout.drill.stand_in import Fail, Say
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 COPILOT = CLIS["copilot"]

@@ -9,7 +9,7 @@ from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
 from turnout.clis.events import ToolResult
 from turnout.drill.stand_in import Say
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 

@@ -11,7 +11,7 @@ from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
 from support.site import REPOSITORY
 from turnout.drill.stand_in import Branch, Call, Say
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 

@@ -8,7 +8,7 @@ from support.real_cli import IsolatedSite
 from support.site import policy
 from turnout.clis.events import ToolResult
 from turnout.drill.stand_in import Call, Say
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 PI = CLIS["pi"]

@@ -9,7 +9,7 @@ from support.cli_table import CLIS
 from support.real_cli import ELEMENTS, IsolatedSite
 from support.site import QUOTA, policy
 from turnout.drill.stand_in import Call, Say
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 

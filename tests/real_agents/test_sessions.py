@@ -12,7 +12,7 @@ from turnout.clis.events import Usage
 from turnout.clis.sessions import PastSession
 from turnout.drill.stand_in import Fail, Say, Tokens
 from turnout.jobs.usage import own_usage, session_total
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
 each_cli = pytest.mark.parametrize("cli", CLIS)

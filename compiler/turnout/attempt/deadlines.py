@@ -1,33 +1,20 @@
 """When to stop waiting for an agent. No I/O. docs/running.md gives the rules."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from turnout.attempt.patience import Patience
 from turnout.attempt.transcript import Transcript
 from turnout.base.times import span
 from turnout.clis.events import Activity, Done, Error, Event, Retry, Session, Text, ToolCall
 from turnout.clis.failures import FAILURES, OK, QUOTA, TASK_FAILED, TIMEOUT, UNREACHABLE, Verdict
+from turnout.table.settings import Limits
 
+_DEFAULTS = Limits()
 # Long enough for a CLI to refresh an expired token, or to exit by itself after its verdict.
 _GRACE_SECONDS = 2.0
 _LINGER_SECONDS = 30.0
 # No CLI needs this long to start. If its first request fails later than this, the server must have been silent.
 _HUNG_REQUEST_SECONDS = 45.0
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The `turnout.run` settings."""
-
-    patience_seconds: float = 20
-    first_output_seconds: float = 120
-    silence_seconds: float = 900
-    timeout_seconds: float = 21600
-    max_attempts: int = 12
-    on_unrecognised: str = "next"
-    handoff: str = "brief"
-    project_instructions: bool = True
 
 
 class Deadlines:
@@ -88,9 +75,9 @@ class Deadlines:
             return transcript.failure or transcript.warning
         if self._has_only_to_exit:
             return (transcript.failure or Verdict(OK)) if quiet >= _LINGER_SECONDS else None
-        limit, default = self._limits.silence_seconds, Limits.silence_seconds
+        limit, default = self._limits.silence_seconds, _DEFAULTS.silence_seconds
         if self._awaits_first_word() and self._limits.first_output_seconds < limit:
-            limit, default = self._limits.first_output_seconds, Limits.first_output_seconds
+            limit, default = self._limits.first_output_seconds, _DEFAULTS.first_output_seconds
             quiet = quiet if transcript.has_spoken else moment - self._started
         if quiet < limit + self._stated_wait + transcript.background.wait:
             return None

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.attempt.deadlines import Limits
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.windows import Report
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
 from turnout.clis.sessions import PastSession
-from turnout.table.roles import Role
+from turnout.table.settings import Limits, Role
 
 DEADLINE, INTERRUPTED = "deadline", "interrupted"
 

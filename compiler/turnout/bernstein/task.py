@@ -1,6 +1,5 @@
 """How one of Bernstein's tasks becomes a `turnout run`: its command line, and the variables that it needs."""
 
-import json
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ from turnout.clis.adapters import Adapters
 from turnout.errors import ConfigError
 from turnout.routing.loading import table_for
 from turnout.table.model import Chain, Table
-from turnout.table.roles import EDIT, FULL, Role
+from turnout.table.settings import EDIT, FULL, Role
 
 NAME = "turnout"  # after `cli:`
 
@@ -69,8 +68,8 @@ def _elements(table: Table, role: str) -> list[tuple[str, str]]:
 
 def _named_variables(table: Table, elements: list[tuple[str, str]], environ: Mapping[str, str]) -> Iterator[str]:
     """Those that the policy, or a CLI's own settings, name for these elements. Other roles' keys stay behind."""
-    adapters = Adapters(table.settings.get("adapters", {}))
-    yield from secrets.REFERENCE.findall(json.dumps(table.settings.get("state", {})))
+    adapters = Adapters(table.settings.adapters)
+    yield from secrets.REFERENCE.findall(table.settings.state.url)
     for name, model in elements:
         adapter = adapters[name]
         yield from secrets.REFERENCE.findall(" ".join(adapter.env.values()))

@@ -61,7 +61,7 @@ def classify_command(
         raise click.UsageError("--record needs --model.")
     path = places.locate_config(config)
     table = table_for(path) if path else Table.empty()
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     known = [*adapters.known_names(), *(each.adapter for each in table.elements())]
     if adapter not in known:
         raise ConfigError(f"Unknown adapter {quoted(adapter)}. {suggest(adapter, known)}")

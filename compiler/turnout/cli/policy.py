@@ -80,7 +80,7 @@ def _about_the_clis(table: Table, found: list[str]) -> Iterator[str]:
     if len(names) == 1:
         state = "is on PATH" if len(found) == 1 else "can be used"
         yield printable(f"Only {names[0]} {state}, so there is no fallback yet. Install a second CLI, and add it.")
-    primary = Adapters(table.settings.get("adapters", {}))[names[0]]
+    primary = Adapters(table.settings.adapters)[names[0]]
     if not shutil.which(primary.binary) and set(names) & set(found):
         yield f"The file pins {quoted(primary.name)}, which is not on PATH. It is the primary all the same."
 

@@ -27,7 +27,7 @@ from turnout.jobs.start import Starter, keep_days
 from turnout.jobs.store import JobStore
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.monitor import Monitor
-from turnout.table.roles import PERMISSIONS
+from turnout.table.settings import PERMISSIONS
 
 _LONGEST_PROMPT = 32 * 1024 * 1024
 _SECONDS_FOR_STDIN = 3

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from turnout.base import secrets
 from turnout.clis import registry
@@ -14,14 +14,12 @@ from turnout.clis.config_files import Unreadable
 from turnout.clis.reader import Reader
 from turnout.clis.rules import Rule
 from turnout.clis.sessions import Sessions
-from turnout.table.roles import Role, Shortfall
+from turnout.table.settings import Definition, Role, Shortfall
 
 PATH_PROBE = "binary_path"
 TEXT = "text"
 STDIN, FILE, ARGUMENT = "stdin", "file", "argument"
 ALLOW, AVOID = "allow", "avoid"
-
-Definition = Mapping[str, Any]
 
 
 class Adapter(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.clis.cli import Call, Flag
-from turnout.table.roles import Role, Shortfall
+from turnout.table.settings import Role, Shortfall
 
 # Linux allows 128 KiB for one argument, and macOS 256 KiB for all of them with the environment.
 _LONGEST_SETTING_BYTES = 32 * 1024

@@ -10,7 +10,7 @@ from turnout.clis.cli import MODEL_PLACEHOLDER, Call
 from turnout.clis.config_files import Unreadable
 from turnout.clis.draft import Draft
 from turnout.errors import ConfigError
-from turnout.table.roles import EDIT, Role
+from turnout.table.settings import EDIT, Role
 
 
 def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, scratch: Path) -> Draft:

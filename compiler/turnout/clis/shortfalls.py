@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from turnout.clis.adapters import Adapter
 from turnout.clis.draft import Override
-from turnout.table.roles import EDIT, READ, Role, Shortfall
+from turnout.table.settings import EDIT, READ, Role, Shortfall
 
 # Any other character is a wildcard, a separator or shell syntax in some CLI's permission rules.
 _PLAIN_COMMAND = r" *[\w./][\w ./:=@+%-]*"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from turnout.clis.adapters import Adapters
 from turnout.table.model import Chain, Table
-from turnout.table.roles import Role
+from turnout.table.settings import Role
 
 
 class Case(NamedTuple):
@@ -29,7 +29,7 @@ def label(adapter: str, model: str | None, level: str | None) -> str:
 
 def cases(table: Table, adapters: Adapters, adjust: Callable[[Role], Role] = lambda role: role) -> list[Case]:
     found: dict[str, Case] = {}
-    for name in sorted({*table.chains, *table.fixed, *table.settings.get("roles", {})}):
+    for name in sorted({*table.chains, *table.fixed, *table.settings.roles}):
         served, role = table.find(name), adjust(table.role(name))
         for each in served.elements if isinstance(served, Chain) else filter(None, [served]):
             if each.adapter is None:

@@ -19,7 +19,7 @@ from turnout.health import checks
 from turnout.jobs.keys import environ_for
 from turnout.jobs.options import job_for
 from turnout.routing.monitor import Monitor
-from turnout.table.roles import EDIT, FULL, Role
+from turnout.table.settings import EDIT, FULL, Role
 
 _GIVEN, _COPY = "ticket.txt", "copy.txt"
 _ANSWER = "Reply with the single word OK. Do not use any tool."

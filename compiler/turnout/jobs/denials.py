@@ -6,7 +6,7 @@ from turnout.base.text import quoted
 from turnout.clis import events
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import ToolCall
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 _DOES_ANYTHING = r"(ba)?sh|cargo|docker|gh|git|go|make|node|p?np[mx]|pip|python[\d.]*|sudo|uv|yarn|.*=.*"
 _CHAINED = r"[;&|<>`\n]|\$\("

@@ -1,6 +1,5 @@
 """Which variables an agent inherits: its own key, but no other element's, and none of Turnout's secrets."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ _NOT_ONLY_FOR_MODELS = r"(GH|GITHUB|GITLAB)_TOKEN|AWS_(ACCESS|SECRET|SESSION)_\w
 
 def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
     """The job's environment, less what is not for this element's agent. It reads the CLIs' settings files."""
-    declared, chain = table.settings.get("adapters", {}), table.find(role)
+    declared, chain = table.settings.adapters, table.find(role)
     adapters, own = Adapters(declared), _keys_of(adapter, model or "", job)
     theirs = {name for each in declared for name in _named_in_the_policy(adapters[each])}
     for each in chain.elements if isinstance(chain, Chain) else ():
@@ -30,7 +29,7 @@ def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str 
         # A program that Turnout does not know, and that names no key, may use that of its model's vendor.
         if own or adapter.cli or adapter.speaks or not _is_same_vendor(model or "", other, each.model, keys):
             theirs.update(keys)
-    ours = {*_OURS, *secrets.REFERENCE.findall(json.dumps(table.settings.get("state", {})))}
+    ours = {*_OURS, *secrets.REFERENCE.findall(table.settings.state.url)}
     needed = {*own, *secrets.REFERENCE.findall(" ".join(adapter.env.values())), *job.role.pass_env}
     withheld = ({name for name in theirs if not re.fullmatch(_NOT_ONLY_FOR_MODELS, name)} | ours) - needed
     return {name: value for name, value in job.environ.items() if name not in withheld}

@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnout.attempt.deadlines import Limits
 from turnout.attempt.job import Job
 from turnout.base.text import near_miss, quoted
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event
 from turnout.errors import ConfigError
 from turnout.routing.monitor import Monitor
-from turnout.table.model import DEFAULT_ROLE, Chain, Table
-from turnout.table.roles import EDIT, FULL, PERMISSIONS, Role
+from turnout.table.model import Chain, Table
+from turnout.table.settings import DEFAULT_ROLE, EDIT, FULL, PERMISSIONS, Role
 
 HANDOFF, STOP, STRICT = ON_DIRTY = ("handoff", "stop", "strict")
 _KEPT_WITH_THE_JOB = ("on_dirty", "permissions", "instructions", "check", "output_schema")
@@ -68,10 +67,10 @@ def as_utf8(text: str, name: str) -> str:
     return text
 
 
-def job_for(monitor: Monitor, folder: Path, **overrides: float | None) -> Job:
+def job_for(monitor: Monitor, folder: Path, timeout_seconds: float | None = None) -> Job:
     settings = monitor.table.settings
-    limits = Limits(**{**settings.get("run", {}), **{k: v for k, v in overrides.items() if v is not None}})
-    unconfined = any(each.get("permissions") == FULL for each in settings.get("roles", {}).values())
+    limits = settings.run._replace(timeout_seconds=timeout_seconds or settings.run.timeout_seconds)
+    unconfined = any(each.level == FULL for each in settings.roles.values())
     return Job(monitor.project, Path(os.path.abspath(folder)), limits, monitor.clock, has_unconfined_roles=unconfined)
 
 
@@ -113,7 +112,7 @@ def role_for(monitor: Monitor, name: str, options: Options, on_warning: Callable
 
 def refuse_a_typo(table: Table, name: str) -> None:
     """Raises ConfigError if a slip, in this name or in the policy, would give the job what `default` has."""
-    entries, routed = set(table.settings.get("roles", {})), {each.strip() for each in (*table.chains, *table.fixed)}
+    entries, routed = set(table.settings.roles), {each.strip() for each in (*table.chains, *table.fixed)}
     name = name.strip()
     if name not in entries | routed:
         if meant := near_miss(name, entries | routed):

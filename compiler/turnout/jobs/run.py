@@ -26,8 +26,8 @@ from turnout.jobs.writer import JobWriter
 from turnout.routing import missing_programs
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.route import Route
-from turnout.table.model import DEFAULT_ROLE, Chain
-from turnout.table.roles import READ
+from turnout.table.model import Chain
+from turnout.table.settings import DEFAULT_ROLE, READ
 
 _REFUSED, _NO_ATTEMPT_LEFT = "no_healthy_provider", "no_attempt_left"
 _CHECK_FAILED, _BLOCKED = "check_failed", "blocked"
@@ -55,7 +55,7 @@ class Run:
         self._job = job = replace(job, role=self.role, primary=adapters[0] if job.limits.project_instructions else None)
         self._dispatcher, self._monitor, self._countdown = dispatcher, monitor, countdown
         self._role_name, self._task_id, self._options = role, task_id, options
-        entries = dispatcher.table.settings.get("roles", {})
+        entries = dispatcher.table.settings.roles
         entry = DEFAULT_ROLE if role not in entries and DEFAULT_ROLE in entries else role
         self._advise = partial(fix_for, entry=entry, role=dispatcher.table.role(role), level=self.role.level)
         self._health = RunHealth(dispatcher, job, chain, countdown) if isinstance(chain, Chain) else None

@@ -26,7 +26,7 @@ from turnout.table.model import Table
 
 
 def keep_days(table: Table) -> float:
-    return float(table.settings.get("jobs", {}).get("keep_days", 14))
+    return table.settings.jobs.keep_days
 
 
 class Starter:

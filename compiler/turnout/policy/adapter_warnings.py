@@ -36,6 +36,6 @@ def notes(source: Source, table: Table) -> Iterator[Problem]:
 
 
 def _declared(table: Table) -> list[Adapter]:
-    declared = table.settings.get("adapters", {})
+    declared = table.settings.adapters
     adapters = Adapters(declared)
     return [adapters[name] for name in declared]

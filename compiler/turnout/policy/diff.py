@@ -7,7 +7,8 @@ from itertools import product
 from turnout.policy.change import Change
 from turnout.policy.role_diff import role_changes
 from turnout.policy.whatif import Name, outcome
-from turnout.table.model import DEFAULT_ROLE, LEVELS, Chain, Element, Fixed, Table
+from turnout.table.model import LEVELS, Chain, Element, Fixed, Table
+from turnout.table.settings import DEFAULT_ROLE
 
 
 def diff(old: Table, new: Table) -> list[Change]:
@@ -90,7 +91,7 @@ def _settings(old: Table, new: Table) -> Iterator[Change]:
         was, now = (str(getattr(table, name)).lower() for table in (old, new))
         if was != now:
             yield Change(None, "setting_changed", f"{name} is now {now} (was {was})", was=was, now=now)
-    before, after = (_flattened("turnout", {**table.settings, "roles": {}}) for table in (old, new))
+    before, after = (_flattened("turnout", {**table.section, "roles": {}}) for table in (old, new))
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):
             was, now = (json.dumps(each[name]) if name in each else "unset" for each in (before, after))

@@ -8,10 +8,7 @@ from dataclasses import replace
 from turnout.base.text import shorten
 from turnout.policy.change import Change
 from turnout.table.model import Table
-from turnout.table.roles import EDIT, FULL, READ, Role
-
-# None, for unset, ranks between `edit` and `full`: one CLI may then only edit, and another may do anything.
-_FROM_NARROWEST = (READ, EDIT, None, FULL)
+from turnout.table.settings import FROM_NARROWEST, FULL, Role
 
 
 def role_changes(old: Table, new: Table) -> Iterator[Change]:
@@ -39,7 +36,7 @@ def _changes(name: str, before: Role, after: Role) -> Iterator[Change]:
 
 def _powers(name: str, before: Role, after: Role) -> Iterator[Change]:
     if before.level != after.level:
-        wider = _FROM_NARROWEST.index(after.level) > _FROM_NARROWEST.index(before.level)
+        wider = FROM_NARROWEST.index(after.level) > FROM_NARROWEST.index(before.level)
         verb = "widened" if wider else "narrowed"
         was, now = (role.level or "unset (up to each CLI)" for role in (before, after))
         message = f"the permissions of {name} are {verb} from {was} to {now}"

@@ -8,8 +8,8 @@ from turnout.clis.adapters import Adapter, Adapters, lineage
 from turnout.errors import Problem
 from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe, flow_text, list_at, mapping_at
 from turnout.policy.source import Source
-from turnout.table.model import DEFAULT_ROLE, Chain, Table
-from turnout.table.roles import Role, Shortfall
+from turnout.table.model import Chain, Table
+from turnout.table.settings import DEFAULT_ROLE, Role, Shortfall
 
 Severity = Literal["error", "warning", "note"]
 
@@ -38,7 +38,7 @@ def findings(source: Source, table: Table, severity: Severity) -> Iterator[Probl
 
 
 def gaps(source: Source, table: Table) -> list[Gap]:
-    adapters, written = Adapters(table.settings.get("adapters", {})), written_names(source)
+    adapters, written = Adapters(table.settings.adapters), written_names(source)
     found: dict[tuple[Where, str, Shortfall], dict[Server, None]] = {}
     for name in {*table.named_roles(), DEFAULT_ROLE}:
         role = table.role(name)._replace(pass_env=())  # no adapter has a part in that
@@ -68,7 +68,7 @@ def servers(table: Table, role: str) -> list[Server]:
 
 
 def settings_owner(table: Table, role: str) -> str:
-    return role.strip() if role.strip() in table.settings.get("roles", {}) else DEFAULT_ROLE
+    return role.strip() if role.strip() in table.settings.roles else DEFAULT_ROLE
 
 
 def written_names(source: Source) -> dict[str, str]:
@@ -97,7 +97,7 @@ def _severity(source: Source, table: Table, gap: Gap) -> Severity:
     if gap.shortfall.is_error:
         return "error"
     accepted = mapping_at(source.data, *gap.entry, "accept")
-    names = lineage(gap.adapter, table.settings.get("adapters", {}))
+    names = lineage(gap.adapter, table.settings.adapters)
     return "note" if any(gap.shortfall.setting in list_at(accepted, name) for name in names) else "warning"
 
 

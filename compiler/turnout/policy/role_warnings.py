@@ -8,7 +8,8 @@ from turnout.errors import Problem
 from turnout.policy import fixed, role_fit
 from turnout.policy.paths import ROLE_SETTINGS, describe, mapping_at
 from turnout.policy.source import Source
-from turnout.table.model import DEFAULT_ROLE, Table
+from turnout.table.model import Table
+from turnout.table.settings import DEFAULT_ROLE, Role
 
 
 def warnings(source: Source, table: Table) -> Iterator[Problem]:
@@ -27,11 +28,11 @@ def notes(source: Source, table: Table) -> Iterator[Problem]:
 
 
 def _bernsteins_words(source: Source, table: Table) -> Iterator[Problem]:
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     for role, entry in mapping_at(source.data, "role_model_policy").items():
         where, effort = ("role_model_policy", role), fixed.effort(entry or {})
         typed = mapping_at(entry).get("effort", "").strip()
-        is_overridden = "effort" in table.settings.get("roles", {}).get(role_fit.settings_owner(table, role), {})
+        is_overridden = table.settings.roles.get(role_fit.settings_owner(table, role), Role()).effort
         if typed and typed.lower() != effort and not is_overridden:
             outcome = f"is taken as {quoted(effort)}" if effort else "is not a level that Turnout knows, and is ignored"
             fix = "Turnout's levels are low, medium and high. For another, pass the CLI's own flag in the role's args."
@@ -62,7 +63,7 @@ def _args_nobody_gets(source: Source, table: Table, *, known: bool) -> Iterator[
 
     A `known` adapter may join the chain later, so it gets only a note. Any other name is probably a typo.
     """
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     for name, written in role_fit.written_names(source).items():
         given = mapping_at(source.data, *ROLE_SETTINGS, written, "args")
         sharing = {name, *table.named_roles()} if name == DEFAULT_ROLE else {name}

@@ -10,7 +10,7 @@ from turnout.errors import PolicyError, Problem
 from turnout.policy import yaml_tree
 from turnout.policy.paths import ROLES, Where
 from turnout.policy.yaml_tree import Node
-from turnout.table.roles import PERMISSIONS
+from turnout.table.settings import PERMISSIONS
 
 SECTIONS = {
     "provider_availability": {"roles", "probe_ttl_minutes", "probes_enabled"},

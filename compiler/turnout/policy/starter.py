@@ -14,7 +14,8 @@ from turnout.policy.compiler import Compiled, compile_policy
 from turnout.policy.paths import flow_list, flow_text, mapping_at
 from turnout.policy.source import Source
 from turnout.policy.warnings import LONGEST_ADVISED_CHAIN, OUR_CLI
-from turnout.table.model import DEFAULT_ROLE, LEVELS, Fixed
+from turnout.table.model import LEVELS, Fixed
+from turnout.table.settings import DEFAULT_ROLE
 
 _EXAMPLE_CLIS = registry.NAMES[:2]
 DEVELOPER = "developer"
@@ -71,7 +72,7 @@ def starter(
 
 def _members(before: Compiled, installed: Sequence[str], choose: Choose, remarks: list[str]) -> dict[str, Choice]:
     """The adapters of each chain, in order. A CLI that may not work gets a place only if no other wants it."""
-    adapters = Adapters(before.table.settings.get("adapters", {}))
+    adapters = Adapters(before.table.settings.adapters)
     primary = _primary(_pinned(before, adapters, remarks), adapters, choose, remarks)
     families = [adapters[name].family for name in primary]
     others, room = [name for name in installed if name not in families], LONGEST_ADVISED_CHAIN - len(primary)
@@ -153,8 +154,8 @@ def _with_permissions(plain: Starter, roles: list[str], tests: Sequence[str], li
             lines = ["roles:", *(f"  {line}" for role in roles for line in _settings(role, tests))]
             content = insertion.with_roles(plain.content.decode(), source, lines, line_end).encode()
             result = Starter(content, compile_policy(content, source.file), plain.remarks)
-            settings = dict(result.compiled.table.settings)
-            if settings.pop("roles", None) and settings == plain.compiled.table.settings:
+            settings = result.compiled.table.settings
+            if settings.roles and settings._replace(roles={}) == plain.compiled.table.settings:
                 return result
             why = "its turnout section cannot be added to as it is laid out"
         except PolicyError as error:

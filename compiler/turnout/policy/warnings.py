@@ -9,7 +9,8 @@ from turnout.base.text import closest, printable, quoted
 from turnout.clis.adapters import Adapters
 from turnout.errors import Problem
 from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe, mapping_at
-from turnout.table.model import DEFAULT_ROLE, Chain, Fixed, Table
+from turnout.table.model import Chain, Fixed, Table
+from turnout.table.settings import DEFAULT_ROLE
 
 if TYPE_CHECKING:  # a drill imports `roles_without_fallback`, and should not have to load YAML
     from turnout.policy.source import Source
@@ -27,7 +28,7 @@ def warnings(source: Source, table: Table) -> list[Problem]:
         if any(_pins_of_turnout(source)):
             fix = "With `cli: turnout`, put the chains in a file of their own, and name that file in TURNOUT_CONFIG."
         return [source.problem(ROLES, "no role has a chain, so nothing can fail over.", fix), *found]
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     found += [*_stray_roles(source), *_overridden_pins(source, table), *_unused_adapters(source, table)]
     for chain in table.chains.values():
         found += [*_weak_chain(source, chain, adapters), *_doubtful_elements(source, chain, adapters)]
@@ -120,7 +121,7 @@ def _doubtful_elements(source: Source, chain: Chain, adapters: Adapters) -> Iter
 
 def _unused_adapters(source: Source, table: Table) -> Iterator[Problem]:
     used = {each.adapter for each in table.elements()}
-    declared = table.settings.get("adapters", {})
+    declared = table.settings.adapters
     parents = {definition.get("extends") for definition in declared.values()}
     built_in = Adapters({}).known_names()
     for name in declared.keys() - used - parents:

@@ -66,7 +66,7 @@ def _scenario(table: Table, down: Sequence[str], lost: frozenset[Name]) -> Scena
 
 
 def _outages(table: Table) -> dict[str, set[Name]]:
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     outages: dict[str, set[Name]] = {}
     for element in sorted(table.elements(), key=lambda each: each.name):
         vendor = adapters[element.adapter].vendor(element.model)
@@ -77,7 +77,7 @@ def _outages(table: Table) -> dict[str, set[Name]]:
 
 def _families(table: Table) -> dict[str, set[Name]]:
     """Groups the elements by vendor. Accounts made by `extends` share one, so its outage takes them all down."""
-    adapters = Adapters(table.settings.get("adapters", {}))
+    adapters = Adapters(table.settings.adapters)
     families: dict[str, set[Name]] = {}
     for element in table.elements():
         upstream = adapters[element.adapter].upstream(element.model)

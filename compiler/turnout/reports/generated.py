@@ -4,8 +4,8 @@ from turnout.base import places
 from turnout.policy.role_diff import spelt
 from turnout.reports.render import render
 from turnout.table import codec, mask
-from turnout.table.model import DEFAULT_ROLE, Table
-from turnout.table.roles import Role
+from turnout.table.model import Table
+from turnout.table.settings import DEFAULT_ROLE, Role
 
 PLAN_NAME = "drill-plan.md"
 
@@ -17,7 +17,7 @@ def generated_files(document: codec.Document, table: Table) -> dict[str, bytes]:
 
 def _role_settings(table: Table) -> dict[str, dict[str, str]]:
     """For each role that has settings of its own, those that are set."""
-    listed, default = table.settings.get("roles", {}), table.role(DEFAULT_ROLE)
+    listed, default = table.settings.roles, table.role(DEFAULT_ROLE)
     roles = {name: table.role(name) for name in table.named_roles()}
     return {
         name: _settings(role)

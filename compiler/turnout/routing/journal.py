@@ -23,11 +23,11 @@ class Journal:
     """Writes receipts, outcomes and holds to the project's log, or to the next folder if that one is closed to it."""
 
     def __init__(self, monitor: Monitor) -> None:
-        settings = monitor.table.settings.get("audit", {})
-        folders, sync = places.audit_folders(monitor.project), settings.get("sync", True)
+        settings = monitor.table.settings.audit
+        folders, sync = places.audit_folders(monitor.project), settings.sync
         self._logs = [AuditLog(folder, sync=sync, clock=monitor.clock) for folder in folders]
         self.log = self._logs[0]
-        self._refuses = settings.get("on_failure", "refuse") == "refuse"
+        self._refuses = settings.on_failure == "refuse"
         self._policy_digest, self._host = monitor.table.policy_digest, os.uname().nodename
 
     def form(self, plan: Plan, shared: str | None, kind: str = receipts.DISPATCH) -> ReceiptForm:

@@ -40,16 +40,16 @@ class Monitor:
         probe: ExternalProbe | None = None,
         for_operator: bool = False,
     ) -> None:
-        settings = table.settings.get("state", {})
+        settings = table.settings.state
         offline = offline or os.environ.get("TURNOUT_OFFLINE", "").strip().lower() in ("1", "true", "yes", "on")
-        namespace = settings.get("namespace", "default").strip()
+        namespace = settings.namespace.strip()
         folder = places.state_home() / "turnout" / "health" / namespace
         self.table, self.project, self.clock = table, project, clock
         self.probing = table.probes_enabled and not offline
-        self.lease_seconds: float = settings.get("lease_seconds", 300)
-        self.adapters = Adapters(table.settings.get("adapters", {}))
+        self.lease_seconds = settings.lease_seconds
+        self.adapters = Adapters(table.settings.adapters)
         self.spares_any = self.adapters.spares_any()
-        self.notifier = Notifier(table.settings.get("notify", ()), project)
+        self.notifier = Notifier(table.settings.notify, project)
         ttl, cache = table.probe_ttl_minutes * MINUTE, ProbeCache(folder / "probes")
         self._namespace, self.external_probe = namespace, probe
         self.environments, self._fingerprints = Environments(), Fingerprints(self.adapters, project, namespace)
@@ -58,11 +58,10 @@ class Monitor:
         self.store: Store = self.local
         self._last_read: tuple[State, State] = {}, {}
         url = os.environ.get("TURNOUT_STATE_URL", "").strip()
-        if url := url or secrets.expand(settings.get("url", ""), os.environ, "turnout.state.url").strip():
+        if url := url or secrets.expand(settings.url, os.environ, "turnout.state.url").strip():
             from turnout.health.shared import SharedStore
 
-            timeout = settings.get("timeout_seconds", 0.5)
-            self.store = SharedStore(self.local, url, namespace, timeout, clock, insist=for_operator)
+            self.store = SharedStore(self.local, url, namespace, settings.timeout_seconds, clock, insist=for_operator)
 
     def for_job(self, environ: Mapping[str, str]) -> "Monitor":
         """A monitor of the same store, for one job that has an environment of its own."""

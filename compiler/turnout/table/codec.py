@@ -83,7 +83,7 @@ def from_document(document: Document) -> Table:
         efforts={role: entry["effort"] for role, entry in fixed.items() if "effort" in entry},
         probes_enabled=document["probes_enabled"],
         probe_ttl_minutes=document["probe_ttl_minutes"],
-        settings=document["settings"],
+        section=document["settings"],
         policy_digest=document["policy_digest"],
         content_digest=document["content_digest"],
     )

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from turnout.base.text import quoted, suggest
 from turnout.errors import UnknownRole
-from turnout.table.roles import EDIT, READ, Role
+from turnout.table.settings import DEFAULT_ROLE, Role, settings_from
 
-DEFAULT_ROLE = "default"
 LEVELS = ("basic", "advanced", "expert")
 PROBES_DISABLED = "disabled"
 
@@ -70,7 +69,7 @@ class Table:
         fixed: Mapping[str, Fixed],
         probes_enabled: bool,
         probe_ttl_minutes: int,
-        settings: Mapping[str, Any],
+        section: Mapping[str, Any],
         policy_digest: str,
         content_digest: str,
         efforts: Mapping[str, str] | None = None,
@@ -79,7 +78,7 @@ class Table:
         self.fixed = fixed
         self.probes_enabled = probes_enabled
         self.probe_ttl_minutes = probe_ttl_minutes
-        self.settings = settings
+        self.settings, self.section = settings_from(section), section  # only `policy` reads it as it was written
         self.policy_digest = policy_digest
         self.content_digest = content_digest
         self._efforts = efforts or {}  # from role_model_policy
@@ -93,7 +92,7 @@ class Table:
             fixed={},
             probes_enabled=True,
             probe_ttl_minutes=5,
-            settings={},
+            section={},
             policy_digest="",
             content_digest="",
         )
@@ -129,22 +128,13 @@ class Table:
         raise UnknownRole(f'Unknown role {quoted(role)}, and the policy has no "default". {hint}')
 
     def role(self, name: str) -> Role:
-        """By the role that was asked for, even if `default` lends it a chain.
-
-        To leave `permissions` out lifts no limit of `default`, and to list `commands` asks for no more than `edit`.
-        """
-        roles = self.settings.get("roles", {})
-        default, entry = Role(**roles.get(DEFAULT_ROLE, {})), roles.get(name.strip(), roles.get(DEFAULT_ROLE, {}))
-        role = Role(**entry)
-        if not (role.permissions or "commands" in entry):
-            role = role._replace(permissions=default.permissions, commands=default.commands)
-        elif not role.permissions and (default.level == READ or not role.commands):
-            role = role._replace(permissions=READ if default.level == READ else EDIT)
+        """By the role that was asked for, even if `default` lends it a chain."""
+        role = self.settings.roles.get(name.strip()) or self.settings.roles.get(DEFAULT_ROLE, Role())
         return role._replace(effort=role.effort or self._efforts.get(name if name in self.fixed else DEFAULT_ROLE))
 
     def named_roles(self) -> list[str]:
         """Every role that the policy mentions, in any of its sections."""
-        return sorted({*self.chains, *self.fixed, *self.settings.get("roles", {})})
+        return sorted({*self.chains, *self.fixed, *self.settings.roles})
 
     def elements(self) -> list[Element]:
         """Each (adapter, model) once, however many chains hold it."""

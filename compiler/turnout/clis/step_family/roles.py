@@ -16,7 +16,7 @@ from turnout.clis.gate import Gate
 from turnout.clis.step_family import command_line, permissions
 from turnout.clis.step_family.permissions import ALLOW, ASK, DENY, Patterns, Rule, Theirs
 from turnout.clis.step_family.settings import Brand, project_folders
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 _AGENT = Flag(["--agent"])
 _AUTO = Flag(["--yolo", "--dangerously-skip-permissions", "--auto"], False)

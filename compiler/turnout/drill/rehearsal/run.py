@@ -92,7 +92,7 @@ class _Rehearsal:
 
     def _find(self, case: Case, adapter: Adapter) -> tuple[Finding, list[str]]:
         monitor, role = self._monitor, case.role
-        cli = cli_of(adapter, monitor.table.settings.get("adapters", {}))
+        cli = cli_of(adapter, monitor.table.settings.adapters)
         missing, detail = checks.on_path(adapter, monitor.project)
         if missing:
             return Finding(FAILED, detail, START, fix=advice.how_to_install(adapter)), []

@@ -11,7 +11,7 @@ from turnout.drill.rehearsal import result
 from turnout.drill.rehearsal.props import Prop, Props
 from turnout.drill.rehearsal.stage import Stage
 from turnout.drill.stand_in import Call, Fail, Request, Step
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 _UNLISTED = "turnout-unlisted-command"
 _MOST_COMMANDS = 10  # each takes a turn, and more would prove little: the CLI is given them all in the same way

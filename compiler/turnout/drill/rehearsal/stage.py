@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from turnout.base.text import quoted
-from turnout.clis.adapters import Adapter, Definition, lineage
+from turnout.clis.adapters import Adapter, lineage
 from turnout.clis.cli import MODEL_PLACEHOLDER, Cli
 from turnout.drill.rehearsal import environment
 from turnout.drill.rehearsal.result import CannotRehearse
-from turnout.table.roles import Role
+from turnout.table.settings import Definition, Role
 
 _KEY = "not-a-key-only-a-rehearsal"
 _ORIGIN = re.compile(r"""\b[a-z][a-z0-9+]{0,20}://[^/\s"']*""", re.I)

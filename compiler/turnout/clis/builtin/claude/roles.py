@@ -11,7 +11,7 @@ from turnout.clis.builtin.claude import settings
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.fields import items
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 MODE = Flag(["--permission-mode"], yields_to="--dangerously-skip-permissions")
 _TOOLS, _EFFORT, _SCHEMA = Flag(["--tools"]), Flag(["--effort"]), Flag(["--json-schema"])

@@ -14,7 +14,7 @@ from turnout.clis.builtin.codex.settings import CONFIG, as_toml, overrides, sett
 from turnout.clis.cli import Flag
 from turnout.clis.draft import Draft, Override, Translation, fits_an_argument
 from turnout.clis.fields import Document, get, items, mapping, text
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 SANDBOX = Flag(
     ["-s", "--sandbox"],

@@ -12,7 +12,7 @@ from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.fields import mapping
 from turnout.clis.gate import Gate
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 ALLOW_WRITING = "--allow-tool=write"
 _EFFORT, _ALLOW_ALL = Flag(["--effort", "--reasoning-effort"]), Flag(["--yolo", "--allow-all"], False)

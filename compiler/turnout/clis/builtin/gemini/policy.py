@@ -17,7 +17,7 @@ from turnout.clis import config_files
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft
 from turnout.clis.fields import Document, items, text, whole
-from turnout.table.roles import EDIT, READ, Role
+from turnout.table.settings import EDIT, READ, Role
 
 MORE_FOLDERS = Flag(["--include-directories"])
 _SHELL, _WRITING = "run_shell_command", ["write_file", "replace"]

@@ -8,7 +8,7 @@ from turnout.clis.builtin.gemini import policy
 from turnout.clis.cli import Call, Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.fields import items
-from turnout.table.roles import EDIT, FULL, READ, Role, Shortfall
+from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall
 
 MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
 _POLICY, _SERVERS = Flag(["--policy"]), Flag(["--allowed-mcp-server-names"])

@@ -7,7 +7,7 @@ from turnout.clis.cli import Flag
 from turnout.clis.draft import Draft, Override, Translation
 from turnout.clis.gate import Gate
 from turnout.errors import ConfigError
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 _TOOLS, _THINKING = Flag(["-t", "--tools"]), Flag(["--thinking"])
 _CHOSEN_TOOLS = Flag([*_TOOLS.spellings, "--builtin-tools", "--no-tools"], yields_to=r"-nb?t\b")

@@ -10,7 +10,7 @@ from turnout.clis.cli import Flag
 from turnout.clis.draft import REDIRECTIONS, Draft, Override, Translation, fits_an_argument
 from turnout.clis.fields import Document, items
 from turnout.clis.gate import Gate
-from turnout.table.roles import EDIT, FULL, READ, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
 _SCHEMA, _APPENDED, _SERVERS = (
