@@ -15,8 +15,8 @@ from pathlib import Path
 from support.job_records import write_sample
 from support.site import REPOSITORY, Site
 from support.streams import DONE, INIT, echoes, stream
-from turnout.jobs import database
-from turnout.jobs.store import JobStore
+from turnout.records import database
+from turnout.records.store import JobStore
 
 JOBS, TRANSCRIPT_MB, ROUNDS = 100_000, 300, 41
 LIST_SECONDS, PEAK_MB, RUN_RATIO = 0.3, 80, 1.25

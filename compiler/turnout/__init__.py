@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from turnout.api.router import Router
     from turnout.attempt.classify import classify
     from turnout.clis.failures import Verdict
-    from turnout.jobs.results import Attempt, RunResult
+    from turnout.records.results import Attempt, RunResult
     from turnout.routing.route import Route
 
 __version__ = VERSION
@@ -53,10 +53,10 @@ __all__ = [
 # Imported on first use, so that each command starts with only what it needs.
 _HOMES = {
     "AsyncRouter": "api.async_router",
-    "Attempt": "jobs.results",
+    "Attempt": "records.results",
     "Route": "routing.route",
     "Router": "api.router",
-    "RunResult": "jobs.results",
+    "RunResult": "records.results",
     "Verdict": "clis.failures",
     "classify": "attempt.classify",
 }

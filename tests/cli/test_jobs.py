@@ -15,10 +15,10 @@ from support.site import DATA
 from turnout.base.times import DAY
 from turnout.clis import events
 from turnout.clis.adapters import Adapters
-from turnout.jobs import database
 from turnout.jobs.handoff import handoff
-from turnout.jobs.options import Options, inherited
-from turnout.jobs.store import JobStore
+from turnout.jobs.terms import Options, inherited
+from turnout.records import database
+from turnout.records.store import JobStore
 from turnout.table.settings import Role
 
 FORMATS = ["text", "json", "markdown", "html"]

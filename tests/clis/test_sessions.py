@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from turnout.attempt.job import Hooks, Job
+from turnout.attempt.context import Hooks, Job
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
 from turnout.clis.sessions import PastSession

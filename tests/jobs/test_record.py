@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from support.job_records import begun, create, run_command, usage, write_sample
 from turnout.clis import events
-from turnout.jobs import clipping, parts
-from turnout.jobs.record import EVENT_TYPES, event_to_json
-from turnout.jobs.store import JobStore
+from turnout.records import parts, redaction
+from turnout.records.record import EVENT_TYPES, event_to_json
+from turnout.records.store import JobStore
 
 SECRET = "hunter2-of-the-second-account"
 
@@ -99,7 +99,7 @@ def test_the_start_of_a_key_in_a_stream_never_reaches_the_disk(site):
 
 @given(st.integers(0, 90_000), st.integers(0, 100), st.sampled_from([" ", f" {'@' * 3000} "]))
 def test_no_cut_leaves_a_part_of_a_secret(length, shift, filler):
-    clipper = clipping.Clipper()
+    clipper = redaction.Clipper()
     clipper.learn({"A_TOKEN": "@" * 3000, "B_TOKEN": "%" * 40})
     unit = "%" * 40 + filler
     text = "x" * shift + unit * (length // len(unit)) + "y" * shift
@@ -110,15 +110,15 @@ def test_no_cut_leaves_a_part_of_a_secret(length, shift, filler):
 
 def test_long_things_are_clipped_and_short_ones_are_not(store):
     with begun() as writer:
-        run_command(writer, "short", "x" * clipping.LONGEST_OUTPUT)
+        run_command(writer, "short", "x" * redaction.LONGEST_OUTPUT)
         run_command(writer, "long", "start " + "x" * 5_000_000 + " 3 failed")
         deep = {"content": "y" * 10**6, "many": [["z" * 1000] * 1000] * 1000, "odd": float("inf")}
         writer.add(events.ToolCall("w", "Write", deep))
         for piece in ["First", *["words "] * 100_000, "last"]:
             writer.add(events.Text(piece, True))
     short, long = (each.output for each in kept(store, events.ToolResult))
-    assert short == "x" * clipping.LONGEST_OUTPUT
-    assert (long[:6], long[-9:], len(long)) == ("[...]x", " 3 failed", clipping.LONGEST_OUTPUT)
+    assert short == "x" * redaction.LONGEST_OUTPUT
+    assert (long[:6], long[-9:], len(long)) == ("[...]x", " 3 failed", redaction.LONGEST_OUTPUT)
     (text,) = (each.text for each in kept(store, events.Text))
     assert (text[:10], text[-10:], "[...]" in text) == ("Firstwords", "words last", True)
     assert max(len(json.dumps(event_to_json(each), allow_nan=False)) for each in kept(store)) < 10_000

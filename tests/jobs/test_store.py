@@ -17,9 +17,9 @@ from support.site import REPOSITORY, until
 from turnout.base.times import DAY
 from turnout.clis import events
 from turnout.errors import ConfigError
-from turnout.jobs import database, mirror
-from turnout.jobs.listing import list_jobs
-from turnout.jobs.store import JobStore
+from turnout.records import database, mirror
+from turnout.records.listing import list_jobs
+from turnout.records.store import JobStore
 
 PRELUDE = f"""
 import os, subprocess, sys, time

@@ -13,7 +13,8 @@ from support.site import QUOTA, is_alive, policy, until
 from support.streams import DONE, INIT, OUT_OF_CREDIT, calls, classes, echoes, ran, returns
 from turnout.base import guard
 from turnout.base.times import DAY
-from turnout.jobs import database, worktree
+from turnout.jobs import changes
+from turnout.records import database
 
 NIGHTLY = ["--task-id", "nightly", "--resume"]
 DATABASE = "jobs/jobs.sqlite"
@@ -182,7 +183,7 @@ def test_in_a_repository_only_what_the_attempt_changed_is_listed(repository):
 
 @pytest.mark.parametrize("in_git", [True, False])
 def test_the_fallback_is_told_of_changes_in_a_tree_of_any_size(repository, monkeypatch, in_git):
-    monkeypatch.setattr(worktree, "MOST_FILES", 2)
+    monkeypatch.setattr(changes, "MOST_FILES", 2)
     for number in range(5):
         (repository.project / f"untracked-{number}").touch()
     if not in_git:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from support.cli_table import CLIS
 from support.site import REPOSITORY
-from turnout.attempt.job import Ending, Hooks, Job
+from turnout.attempt.context import Ending, Hooks, Job
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
 from turnout.table.settings import Limits, Role

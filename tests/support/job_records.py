@@ -10,8 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 from turnout.clis import events
-from turnout.jobs import database
-from turnout.jobs.store import JobStore
+from turnout.records import database
+from turnout.records.store import JobStore
 
 SAMPLE_PROJECT = Path("/srv/shop")
 SAMPLE_TIME = 1_798_000_000.0

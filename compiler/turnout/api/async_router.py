@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from turnout.api.arguments import Guard
 from turnout.api.router import Env, OnDirty, Router, StrPath, task_text
-from turnout.attempt.job import Stop
+from turnout.attempt.context import Stop
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
-from turnout.jobs.options import Options
-from turnout.jobs.results import RunResult
 from turnout.jobs.start import Starter
+from turnout.jobs.terms import Options
+from turnout.records.results import RunResult
 from turnout.routing.route import Route
 
 

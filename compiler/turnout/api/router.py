@@ -14,7 +14,7 @@ from turnout.base.log import warn
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, TableError
-from turnout.jobs.results import RunResult
+from turnout.records.results import RunResult
 from turnout.routing import holds, loading, missing_programs, outcomes
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.monitor import Monitor
@@ -24,9 +24,9 @@ from turnout.routing.route import Route
 from turnout.table.model import Table
 
 if TYPE_CHECKING:
-    from turnout.attempt.job import Stop
-    from turnout.jobs.options import Options
+    from turnout.attempt.context import Stop
     from turnout.jobs.start import Starter
+    from turnout.jobs.terms import Options
 
 StrPath = str | os.PathLike[str]
 Env = Mapping[str, str | None]
@@ -149,7 +149,7 @@ class Router:
 
         `env` changes the environment of this job alone. `on_event` gets each of the agent's `turnout.events`.
         """
-        from turnout.jobs.options import Options
+        from turnout.jobs.terms import Options
 
         options = Options(on_dirty, wait, timeout, permissions, instructions, check, output_schema)
         starter = self._starter(cwd, options, env, on_progress, on_event)
@@ -170,7 +170,7 @@ class Router:
 
         A job does not keep its `env`, so give that again.
         """
-        from turnout.jobs.options import Options
+        from turnout.jobs.terms import Options
 
         return self._starter(".", Options(on_dirty, wait, timeout), env, on_progress, on_event).resume(task_text(job))
 
@@ -192,8 +192,8 @@ class Router:
         self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50
     ) -> dict[str, Any]:
         """This project's jobs, newest first, as `turnout jobs --json` prints them. A `limit` of 0 lists all."""
-        from turnout.jobs import documents, listing  # a scheduler that only routes does not pay for SQLite
-        from turnout.jobs.store import JobStore
+        from turnout.records import documents, listing
+        from turnout.records.store import JobStore
 
         store = JobStore.for_reading(self._dispatcher.monitor.project)
         return _as_printed(
@@ -202,8 +202,8 @@ class Router:
 
     def show(self, job: str) -> dict[str, Any]:
         """One job's story, as `turnout show --json` prints it. `job` is as for `resume`. Raises ConfigError."""
-        from turnout.jobs import documents
-        from turnout.jobs.store import JobStore
+        from turnout.records import documents
+        from turnout.records.store import JobStore
 
         store = JobStore.for_reading(self._dispatcher.monitor.project)
         return _as_printed(documents.of_job(store.read(task_text(job))))
@@ -233,8 +233,8 @@ class Router:
     ) -> "Starter":
         from turnout.api.arguments import check_seconds, environ_with, guarded  # routing alone does not pay for these
         from turnout.jobs.countdown import Countdown
-        from turnout.jobs.options import job_for
         from turnout.jobs.start import Starter
+        from turnout.jobs.terms import job_for
 
         if self._watch:
             self._look_for_a_new_table()

@@ -7,7 +7,7 @@ from functools import partial
 
 from turnout.attempt import own_trouble, scratch
 from turnout.attempt.classify import redacted, within_project
-from turnout.attempt.job import Ending, Hooks, Job
+from turnout.attempt.context import Ending, Hooks, Job
 from turnout.attempt.resuming import Resuming, failed
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript

@@ -2,7 +2,7 @@
 
 import re
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.clis.adapters import Adapter
 from turnout.clis.cli import MODEL_PLACEHOLDER, Call
 from turnout.clis.failures import MODEL, MODEL_UNAVAILABLE, Verdict

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.attempt.job import Ending
+from turnout.attempt.context import Ending
 from turnout.attempt.transcript import Transcript
 from turnout.base import awake
 from turnout.base.process import ask, print_into

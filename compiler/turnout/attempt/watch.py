@@ -4,8 +4,8 @@ import signal
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from turnout.attempt.context import DEADLINE, INTERRUPTED, Ending, Hooks, Job
 from turnout.attempt.deadlines import Deadlines
-from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
 from turnout.attempt.login import Login
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript

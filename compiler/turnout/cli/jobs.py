@@ -6,9 +6,9 @@ import click
 
 from turnout.base import places
 from turnout.cli import options, output
-from turnout.jobs import documents
-from turnout.jobs.listing import STATES, list_jobs
-from turnout.jobs.store import JobStore
+from turnout.records import documents
+from turnout.records.listing import STATES, list_jobs
+from turnout.records.store import JobStore
 from turnout.reports import job as job_reports
 from turnout.reports import job_list
 

@@ -13,18 +13,18 @@ from typing import Any
 
 import click
 
-from turnout.attempt.job import Job, Stop
+from turnout.attempt.context import Job, Stop
 from turnout.base import awake, places
 from turnout.base.text import printable, quoted, shorten
 from turnout.base.times import rfc3339, rfc3339_or_none
 from turnout.cli import options, output, streams
 from turnout.cli.signals import stop_on_signals
 from turnout.jobs.countdown import Countdown
-from turnout.jobs.options import ON_DIRTY, Options, as_utf8, job_for, refuse_a_typo
-from turnout.jobs.record import JobRecord
-from turnout.jobs.results import RunResult
 from turnout.jobs.start import Starter, keep_days
-from turnout.jobs.store import JobStore
+from turnout.jobs.terms import ON_DIRTY, Options, as_utf8, job_for, refuse_a_typo
+from turnout.records.record import JobRecord
+from turnout.records.results import RunResult
+from turnout.records.store import JobStore
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.monitor import Monitor
 from turnout.table.settings import PERMISSIONS

@@ -2,7 +2,7 @@
 
 import signal
 
-from turnout.attempt.job import Stop
+from turnout.attempt.context import Stop
 from turnout.cli import output
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from turnout.attempt.job import DEADLINE, Hooks, Stop
+from turnout.attempt.context import DEADLINE, Hooks, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
@@ -17,7 +17,7 @@ from turnout.drill.plain import Place
 from turnout.drill.scratch import scratch_project
 from turnout.health import checks
 from turnout.jobs.keys import environ_for
-from turnout.jobs.options import job_for
+from turnout.jobs.terms import job_for
 from turnout.routing.monitor import Monitor
 from turnout.table.settings import EDIT, FULL, Role
 

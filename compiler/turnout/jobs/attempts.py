@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from turnout.attempt.job import Ending, Hooks, Job
+from turnout.attempt.context import Ending, Hooks, Job
 from turnout.attempt.launch import launch
 from turnout.base import secrets
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Text
 from turnout.clis.failures import OK
+from turnout.jobs.changes import Snapshot, Worktree
 from turnout.jobs.handoff import Handoff
 from turnout.jobs.observer import Advise, Observer
 from turnout.jobs.protected import Protected
-from turnout.jobs.results import Attempt
-from turnout.jobs.worktree import Snapshot, Worktree
-from turnout.jobs.writer import JobWriter
+from turnout.records.results import Attempt
+from turnout.records.writer import JobWriter
 from turnout.routing.route import Route
 
 # If an agent fails and prints less plain text than this, the text is taken for an error or a banner, not for work.

@@ -1,6 +1,6 @@
 """When a run must end."""
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base import awake
 
 

@@ -6,8 +6,8 @@ from itertools import takewhile
 from turnout.clis.failures import OK
 from turnout.jobs import history
 from turnout.jobs.handoff import listing
-from turnout.jobs.options import STOP, STRICT
-from turnout.jobs.record import JobRecord
+from turnout.jobs.terms import STOP, STRICT
+from turnout.records.record import JobRecord
 
 DIRTY = "dirty"
 

@@ -10,7 +10,7 @@ from turnout.clis.sessions import PastSession
 from turnout.jobs import history
 from turnout.jobs.brief import Work, brief, inert, quotation
 from turnout.jobs.narration import check_in_brief
-from turnout.jobs.record import AttemptRecord, JobRecord
+from turnout.records.record import AttemptRecord, JobRecord
 
 FILES = "files"
 LONGEST_NOTE = 32 * 1024

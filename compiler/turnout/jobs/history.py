@@ -8,9 +8,9 @@ from typing import Any
 from turnout.clis.events import COMMAND, EDIT, OTHER, READ, Event, Plan, Session, ToolCall, ToolResult
 from turnout.clis.failures import FAILURES, OK
 from turnout.jobs.brief import Work
-from turnout.jobs.record import AttemptRecord, JobRecord
-from turnout.jobs.results import Check
-from turnout.jobs.worktree import HEAD
+from turnout.jobs.changes import HEAD
+from turnout.records.record import AttemptRecord, JobRecord
+from turnout.records.results import Check
 
 _ONLY_READS = r"(cat|head|tail|grep|rg|ls|wc|sed -n|git (diff|log|show|status))\b[^;&|>`$\n]*"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base import secrets
 from turnout.clis.adapters import Adapter, Adapters
 from turnout.clis.cli import Call

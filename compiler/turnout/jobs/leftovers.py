@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from turnout.base import awake, guard
 from turnout.jobs import history
-from turnout.jobs.record import AttemptRecord
-from turnout.jobs.worktree import Snapshot, Worktree
+from turnout.jobs.changes import Snapshot, Worktree
+from turnout.records.record import AttemptRecord
 
 _SECONDS_TO_END = 2.0
 

@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from turnout.attempt.job import Ending
+from turnout.attempt.context import Ending
 from turnout.base.text import count, quoted, shorten
 from turnout.clis.events import ToolCall
 from turnout.clis.failures import OK
-from turnout.jobs.results import Check
-from turnout.jobs.worktree import HEAD
+from turnout.jobs.changes import HEAD
+from turnout.records.results import Check
 from turnout.routing.plan import Plan
 from turnout.routing.route import Route
 

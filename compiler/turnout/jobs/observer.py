@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base.text import shorten
 from turnout.clis import events
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event, Session, Text, ToolCall, ToolResult
-from turnout.jobs.record import AttemptRecord
-from turnout.jobs.results import Denial, Usage
 from turnout.jobs.usage import own_usage, session_total
-from turnout.jobs.writer import JobWriter
+from turnout.records.record import AttemptRecord
+from turnout.records.results import Denial, Usage
+from turnout.records.writer import JobWriter
 
 _MOST_KEPT = 100
 

@@ -15,7 +15,7 @@ from turnout.base import places
 from turnout.base.checkouts import counterpart, up_to_the_top
 from turnout.errors import ConfigError
 from turnout.jobs import history
-from turnout.jobs.record import JobRecord
+from turnout.records.record import JobRecord
 from turnout.table.model import Table
 
 ABSENT = ""

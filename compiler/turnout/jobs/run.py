@@ -4,25 +4,26 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from turnout.attempt.job import DEADLINE, INTERRUPTED, Ending, Hooks, Job
+from turnout.attempt.context import DEADLINE, INTERRUPTED, Ending, Hooks, Job
 from turnout.base import awake, locks, places
 from turnout.base.text import count, quoted
 from turnout.base.times import rfc3339_or_none
 from turnout.clis.failures import OK, TASK_FAILED, Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import acceptance, dirty, history, keys, leftovers, narration
+from turnout.jobs import check as acceptance
+from turnout.jobs import dirty, history, keys, leftovers, narration
 from turnout.jobs.attempts import Launched, Workplace
+from turnout.jobs.changes import Worktree
 from turnout.jobs.countdown import Countdown
 from turnout.jobs.denials import fix_for
 from turnout.jobs.handoff import Handoff, handoff
-from turnout.jobs.options import STOP, STRICT, Options, adapters_of, role_for
+from turnout.jobs.health import RunHealth
 from turnout.jobs.protected import Protected
-from turnout.jobs.record import RUNNING, WAITING
-from turnout.jobs.results import Attempt, Check, RunResult, Usage
-from turnout.jobs.run_health import RunHealth
-from turnout.jobs.store import JobStore
-from turnout.jobs.worktree import Worktree
-from turnout.jobs.writer import JobWriter
+from turnout.jobs.terms import STOP, STRICT, Options, adapters_of, role_for
+from turnout.records.record import RUNNING, WAITING
+from turnout.records.results import Attempt, Check, RunResult, Usage
+from turnout.records.store import JobStore
+from turnout.records.writer import JobWriter
 from turnout.routing import missing_programs
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.route import Route

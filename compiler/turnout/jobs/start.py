@@ -6,21 +6,21 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base import awake, places
 from turnout.base.text import count
 from turnout.clis.failures import TASK_FAILED
 from turnout.errors import ConfigError
 from turnout.jobs import leftovers
 from turnout.jobs.countdown import Countdown
-from turnout.jobs.database import Unusable
 from turnout.jobs.dirty import DIRTY
-from turnout.jobs.options import Options, as_utf8, inherited, stored
-from turnout.jobs.owner import TaskLock
-from turnout.jobs.record import ACTIVE, FINISHED, JobRecord
-from turnout.jobs.results import RunResult
 from turnout.jobs.run import Run
-from turnout.jobs.store import JobStore, finished, project_key
+from turnout.jobs.terms import Options, as_utf8, inherited, stored
+from turnout.records.database import Unusable
+from turnout.records.locks import TaskLock
+from turnout.records.record import ACTIVE, FINISHED, JobRecord
+from turnout.records.results import RunResult
+from turnout.records.store import JobStore, finished, project_key
 from turnout.routing.dispatcher import Dispatcher
 from turnout.table.model import Table
 

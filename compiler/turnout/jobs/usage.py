@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from turnout.clis import events
-from turnout.jobs.record import USAGE_FIELDS, total_usage
-from turnout.jobs.results import Usage
+from turnout.records.record import USAGE_FIELDS, total_usage
+from turnout.records.results import Usage
 
 
 def own_usage(reported: events.Usage, session_so_far: Mapping[str, float | None]) -> Usage:

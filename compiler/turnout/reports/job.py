@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from turnout.base.text import printable
 from turnout.clis.events import COMPLETED, IN_PROGRESS
-from turnout.jobs import documents
-from turnout.jobs.record import ACTIVE, FINISHED, JobRecord
+from turnout.records import documents
+from turnout.records.record import ACTIVE, FINISHED, JobRecord
 from turnout.reports.job_story import Chapter, Check, Story, tell
 
 FORMATS = ("text", "json", "markdown", "html")

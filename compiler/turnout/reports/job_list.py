@@ -4,8 +4,8 @@ import time
 
 from turnout.base.text import count, printable, shorten
 from turnout.base.times import rfc3339, span
-from turnout.jobs.listing import JobSummary, Listing
-from turnout.jobs.record import ACTIVE
+from turnout.records.listing import JobSummary, Listing
+from turnout.records.record import ACTIVE
 from turnout.reports.job_story import element, money, usage_in_words
 from turnout.reports.terminal import columns
 

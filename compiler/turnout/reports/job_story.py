@@ -8,8 +8,8 @@ from typing import NamedTuple
 from turnout.base.text import count, shorten
 from turnout.base.times import rfc3339, span
 from turnout.clis import events
-from turnout.jobs.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, WAITING, AttemptRecord, JobRecord, Json
-from turnout.jobs.worktree import HEAD
+from turnout.jobs.changes import HEAD
+from turnout.records.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, WAITING, AttemptRecord, JobRecord, Json
 
 GOOD, BAD, OPEN = "ok", "broken", "waiting"  # the tones of the page's style sheet
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")

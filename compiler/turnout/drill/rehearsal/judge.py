@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from turnout.attempt.job import Ending
+from turnout.attempt.context import Ending
 from turnout.clis import failures
 from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, QUOTA, READ, START, Finding
 from turnout.drill.rehearsal.scene import Try

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from turnout.attempt.job import Hooks, Stop
+from turnout.attempt.context import Hooks, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
@@ -25,7 +25,7 @@ from turnout.drill.scratch import scratch_project
 from turnout.drill.stand_in import StandIn
 from turnout.errors import ConfigError
 from turnout.health import checks
-from turnout.jobs.options import job_for
+from turnout.jobs.terms import job_for
 from turnout.policy import output_schema
 from turnout.routing.monitor import Monitor
 

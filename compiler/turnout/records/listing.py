@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from turnout.base.text import quoted, suggest
 from turnout.errors import ConfigError
-from turnout.jobs import database
-from turnout.jobs.database import storable
-from turnout.jobs.owner import is_owned
-from turnout.jobs.parts import REQUEST
-from turnout.jobs.record import ACTIVE, INTERRUPTED, USAGE_FIELDS, Json, total_usage
-from turnout.jobs.results import EXIT_CODES
-from turnout.jobs.store import JobStore
+from turnout.records import database
+from turnout.records.database import storable
+from turnout.records.locks import is_owned
+from turnout.records.parts import REQUEST
+from turnout.records.record import ACTIVE, INTERRUPTED, USAGE_FIELDS, Json, total_usage
+from turnout.records.results import EXIT_CODES
+from turnout.records.store import JobStore
 
 STATES = tuple(dict.fromkeys([*ACTIVE, *EXIT_CODES]))
 _LONGEST_TITLE = 200

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from turnout.base import secrets
-from turnout.jobs.record import Json
+from turnout.records.record import Json
 
 # All sizes are in characters.
 LONGEST_ANSWER = 64_000  # also of the prompt as it is shown

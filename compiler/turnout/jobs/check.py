@@ -8,13 +8,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base import awake
 from turnout.base.process import STDOUT, Child
 from turnout.health.checks import find_program
 from turnout.jobs.protected import program_of
-from turnout.jobs.results import Check
-from turnout.jobs.writer import JobWriter
+from turnout.records.results import Check
+from turnout.records.writer import JobWriter
 
 _OUTPUT_SHOWN = 6000
 _SECONDS_FOR_A_SCHEMA = 60

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from turnout.clis import events
-from turnout.jobs import clipping
-from turnout.jobs.dotenv_files import DotenvFiles, is_dotenv, values_in
-from turnout.jobs.mirror import Mirror
-from turnout.jobs.parts import ATTEMPT, EVENT, OVERDUE, PROMPT, REQUEST, RESULT, Key
-from turnout.jobs.record import (
+from turnout.records import redaction
+from turnout.records.dotenv_files import DotenvFiles, is_dotenv, values_in
+from turnout.records.mirror import Mirror
+from turnout.records.parts import ATTEMPT, EVENT, OVERDUE, PROMPT, REQUEST, RESULT, Key
+from turnout.records.record import (
     ACTIVE,
     INTERRUPTED,
     RUNNING,
@@ -42,7 +42,7 @@ class JobWriter:
         self.id, self.taken_over = mirror.job_id, taken_over
         self.on_process: Callable[[str], None] = lambda mark: None
         self._mirror, self._parts, self._turn = mirror, mirror.parts, RLock()
-        self._clipper = clipping.Clipper()
+        self._clipper = redaction.Clipper()
         self._clipper.learn(os.environ)
         self._clipper.learn(environ)
         self.redact = self._clipper.redact
@@ -119,7 +119,7 @@ class JobWriter:
 
     def keep_answer(self, answer: str) -> None:
         """Keep the latest attempt's answer for a resume, unless it would have to be redacted or cut."""
-        if self._clipper.ends(answer, clipping.LONGEST_ANSWER) == answer:
+        if self._clipper.ends(answer, redaction.LONGEST_ANSWER) == answer:
             self.note({"answer": answer})
 
     def add(self, event: events.Event) -> None:
@@ -167,7 +167,7 @@ class JobWriter:
                 exit_code=exit_code,
                 duration_seconds=duration_seconds,
                 reported_model=self._clipper.structure(reported_model),
-                message=self._clipper.ends(message, clipping.LONGEST_TEXT),
+                message=self._clipper.ends(message, redaction.LONGEST_TEXT),
                 denied=self._clipper.rows([dict(each) for each in denied]),
                 usage=usage and dict(usage),
             )
@@ -191,8 +191,8 @@ class JobWriter:
         """Record the outcome, and give the job up."""
         with self._turn:
             result = {
-                "answer": self._clipper.ends(answer, clipping.LONGEST_ANSWER),
-                "error": error and self._clipper.ends(error, clipping.LONGEST_TEXT),
+                "answer": self._clipper.ends(answer, redaction.LONGEST_ANSWER),
+                "error": error and self._clipper.ends(error, redaction.LONGEST_TEXT),
                 "changed_files": None if changed_files is None else list(changed_files),
                 "check": self._clipper.check(check),
             }
@@ -234,7 +234,7 @@ class JobWriter:
             self._clipper.learn_dotenv(values)
 
     def _redact_prompt(self, prompt: str) -> None:
-        self._parts.update((REQUEST, 0), shown_prompt=self._clipper.ends(prompt, clipping.LONGEST_ANSWER))
+        self._parts.update((REQUEST, 0), shown_prompt=self._clipper.ends(prompt, redaction.LONGEST_ANSWER))
 
     def _has_effects(self, event: events.Event) -> bool:
         if isinstance(event, events.ToolCall):
@@ -262,7 +262,7 @@ class JobWriter:
             self._speech_key, self._speech_at = self._next_key(), _now()
         self._speech.append(piece.text)
         self._speech_size += len(piece.text) + 50  # what a string costs besides its text
-        reach = clipping.LONGEST_TEXT + 2 * self._clipper.margin  # clipping looks no further from either end
+        reach = redaction.LONGEST_TEXT + 2 * self._clipper.margin  # clipping looks no further from either end
         if self._speech_size > 8 * reach:
             text = "".join(self._speech)
             self._speech = [text if len(text) <= 2 * reach else text[:reach] + text[-reach:]]
@@ -287,7 +287,7 @@ class JobWriter:
         """A text that comes in pieces is passed on only when it is whole, because half a key cannot be redacted."""
         untold, self._pieces_told = self._speech[self._pieces_told :], len(self._speech)
         if self.on_event and untold:
-            self.on_event(events.Text(self._clipper.ends("".join(untold), clipping.LONGEST_TEXT)))
+            self.on_event(events.Text(self._clipper.ends("".join(untold), redaction.LONGEST_TEXT)))
 
     def _keep_speech(self) -> None:
         if self._speech and not self._speech_is_kept:

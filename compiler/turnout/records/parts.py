@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from turnout.clis.events import COMMAND
-from turnout.jobs.clipping import CUT
-from turnout.jobs.record import RUNNING, AttemptRecord, JobRecord, Json, event_from_json, total_usage
+from turnout.records.record import RUNNING, AttemptRecord, JobRecord, Json, event_from_json, total_usage
+from turnout.records.redaction import CUT
 
 PROMPT, REQUEST, ATTEMPT, EVENT, RESULT = "prompt", "request", "attempt", "event", "result"
 OVERDUE = "overdue"  # a part whose number is the time at which an unfinished job was first seen to have expired

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from turnout.base import log
 from turnout.base.times import DAY
-from turnout.jobs import database
-from turnout.jobs.database import Unusable, storable
-from turnout.jobs.owner import Ownership
-from turnout.jobs.parts import REQUEST, Parts
+from turnout.records import database
+from turnout.records.database import Unusable, storable
+from turnout.records.locks import Ownership
+from turnout.records.parts import REQUEST, Parts
 
 _SECONDS_BETWEEN_RETRIES = 1.0
 _LAST_PATIENCE_SECONDS = 1.0

@@ -1,8 +1,8 @@
 """Jobs as JSON. `turnout jobs --json` and `turnout show --json` print these, and the `Router` returns them."""
 
 from turnout.base.times import rfc3339
-from turnout.jobs.listing import Listing
-from turnout.jobs.record import AttemptRecord, JobRecord, event_to_json
+from turnout.records.listing import Listing
+from turnout.records.record import AttemptRecord, JobRecord, event_to_json
 
 
 def of_listing(listing: Listing) -> dict[str, object]:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from itertools import pairwise
 
 from turnout.clis.failures import OK
-from turnout.jobs import database
-from turnout.jobs.listing import ownerless_jobs
-from turnout.jobs.parts import ATTEMPT
-from turnout.jobs.record import ACTIVE, INTERRUPTED
-from turnout.jobs.store import JobStore
+from turnout.records import database
+from turnout.records.listing import ownerless_jobs
+from turnout.records.parts import ATTEMPT
+from turnout.records.record import ACTIVE, INTERRUPTED
+from turnout.records.store import JobStore
 
 JOBS, FAILOVERS, INPUT_TOKENS, OUTPUT_TOKENS = "jobs", "failovers", "input_tokens", "output_tokens"
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from turnout.attempt.job import Ending, Job
+from turnout.attempt.context import Ending, Job
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.windows import Report
 from turnout.base import awake

@@ -15,13 +15,13 @@ from turnout.base.checkouts import linked_worktree
 from turnout.base.text import quoted
 from turnout.base.times import DAY
 from turnout.errors import ConfigError
-from turnout.jobs import database
-from turnout.jobs.database import Unusable, storable
-from turnout.jobs.mirror import Mirror, Place
-from turnout.jobs.owner import Ownership, is_owned, last_words
-from turnout.jobs.parts import OVERDUE, PROMPT, REQUEST, Parts, as_stored
-from turnout.jobs.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, JobRecord
-from turnout.jobs.writer import JobWriter
+from turnout.records import database
+from turnout.records.database import Unusable, storable
+from turnout.records.locks import Ownership, is_owned, last_words
+from turnout.records.mirror import Mirror, Place
+from turnout.records.parts import OVERDUE, PROMPT, REQUEST, Parts, as_stored
+from turnout.records.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, JobRecord
+from turnout.records.writer import JobWriter
 
 SHORTEST_PREFIX = 4
 _SECONDS_OF_REMOVING = 0.05

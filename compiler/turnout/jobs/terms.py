@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnout.attempt.job import Job
+from turnout.attempt.context import Job
 from turnout.base.text import near_miss, quoted
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event

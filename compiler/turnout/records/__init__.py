@@ -1,0 +1,1 @@
+"""A job's record: its types, its store, and what is redacted from it."""
