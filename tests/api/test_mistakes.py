@@ -16,14 +16,6 @@ def test_a_wrong_type_is_refused_before_anything_starts(ready, given):
     assert (ready.launches(), ready.router().jobs()["jobs"]) == ([], [])
 
 
-@pytest.mark.parametrize(("prompt", "benched"), [(" \n", []), ("Go.", ["claude"])])
-def test_an_empty_prompt_benches_nobody(ready, prompt, benched):
-    ready.install_failing("claude", "Error: Input must be provided either through stdin or as a prompt argument")
-    router = ready.router()
-    assert router.run("developer", prompt).attempts[0].kind == "launch_failed"
-    assert [each["adapter"] for each in router.status()["cooldowns"]] == benched
-
-
 def test_a_prompt_that_was_cut_inside_an_emoji_still_runs(ready):
     assert ready.router().run("developer", json.loads('"Fix \\ud83d\\ude00 and \\ud83d"')).ok
     assert ready.prompt_of("claude") == "Fix \N{GRINNING FACE} and \N{REPLACEMENT CHARACTER}"

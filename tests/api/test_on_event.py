@@ -8,7 +8,7 @@ import pytest
 from support.site import policy
 from support.streams import DONE, INIT, OUT_OF_CREDIT, THREAD, echoes, item, ran, says
 from turnout import AsyncRouter, ConfigError, events
-from turnout.records.record import EVENT_TYPES, TYPE_NAMES
+from turnout.records.formats import EVENT_TYPES, TYPE_NAMES
 
 WORK = echoes(INIT, says("Testing"), *ran("make test", "3 passed"), DONE)
 IN_ORDER = [events.Session, events.Text, events.ToolCall, events.ToolResult, events.Usage, events.Done]

@@ -5,21 +5,29 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-from support.job_records import SAMPLE_PROJECT, begun, create, run_command, usage, write_sample
+from support.job_records import (
+    SAMPLE_PROJECT,
+    begun,
+    create,
+    end_attempt,
+    finish,
+    run_command,
+    usage,
+    write_sample,
+)
 from support.markup import HOSTILE, Page
-from support.site import DATA
+from support.site import DATA, policy
 from turnout.base.times import DAY
 from turnout.clis import events
-from turnout.clis.adapters import Adapters
-from turnout.jobs.handoff import handoff
-from turnout.jobs.terms import Options, inherited
 from turnout.records import database
+from turnout.records.record import Changed, Denied, Examined, Launching
+from turnout.records.results import Check, Denial
 from turnout.records.store import JobStore
-from turnout.table.settings import Role
 
 FORMATS = ["text", "json", "markdown", "html"]
 
@@ -39,8 +47,8 @@ def test_filters_and_totals(site, monkeypatch):
     with monkeypatch.context() as patch:
         now = time.time()
         patch.setattr(time, "time", lambda: now - 2 * DAY)
-        create(task_id="old").finish("ok")
-        create(task_id="expired", keep_days=1).finish("ok")
+        finish(create(task_id="old"), "ok")
+        finish(create(task_id="expired", keep_days=1), "ok")
     write_sample(JobStore(site.project))
     create(JobStore(site.root), task_id="of another project").close()
     begun(task_id="abandoned")  # its writer is gone, with no last word
@@ -92,12 +100,12 @@ def test_the_story_has_all_its_parts(site, format_name):
 def test_a_running_command_is_not_called_cut_off(site):
     with create() as writer:
         assert all(site.run("show", "t", "--format", each).stdout for each in FORMATS)
-        writer.begin_attempt("claude", None)
+        writer.add(Launching("claude", None))
         writer.add(events.ToolCall("1", "Bash", {}, events.COMMAND, "make"))
         assert "make  (running)" in site.run("show", "t").stdout
     story = site.run("show", "t").stdout
     assert "make  (result unknown)" in story
-    assert f"turnout resume {writer.id}" in story
+    assert f"turnout resume {writer.record.id}" in story
 
 
 def test_the_prompt_is_shown_redacted_where_the_secret_is_not_known(site):
@@ -107,18 +115,18 @@ def test_the_prompt_is_shown_redacted_where_the_secret_is_not_known(site):
 
 
 def job_that_says(words):
-    writer = create(prompt=words, task_id=words, role=words, folder=words)
-    writer.begin_attempt(words, words, decision_hash=words)
+    writer = create(prompt=words, task_id=words, role=words, folder=Path(words))
+    writer.add(Launching(words, words, decision_hash=words))
     for event in (events.Text(words), events.Plan((events.Step(words, words),)), events.Error(events.Complaint(words))):
         writer.add(event)
     run_command(writer, words, words, 1)
     writer.add(events.ToolCall("2", words, {}, events.OTHER, words))
-    check = {"command": [words], "passed": False, "exit_code": 1, "output": words}
-    writer.note({"check": check, "commits": [words], "changed_files": [words]})
-    denied = [{"tool": words, "subject": words, "fix": words}]
-    writer.end_attempt("quota", message=words, reported_model=words + "2", denied=denied)
-    writer.finish("dirty", answer=words, error=words, changed_files=[words], check=check | {"exit_code": 2})
-    return writer.id
+    writer.add(Denied(Denial(words, words, words)))
+    writer.add(Changed([words], commits=[words]))
+    end_attempt(writer, "quota_exhausted", words, model=words + "2")
+    writer.add(Examined(words, Check((words,), False, 1, words)))
+    finish(writer, "dirty", answer=words, error=words, check=Check((words,), False, 2, words))
+    return writer.record.id
 
 
 @pytest.mark.parametrize("line_break", [" ", "\n"])
@@ -181,14 +189,24 @@ def test_the_frozen_records_of_format_1_open_whole(site):
     assert (job["check"]["command"], second["events"][1]["exit_code"]) == (["make", "test"], 1)
     types = "background done error headroom plan retry session text tool_call tool_result usage"
     assert " ".join(sorted({each["type"] for each in first["events"] + second["events"]})) == types
-    with JobStore(SAMPLE_PROJECT).take_over("invoices", keep_days=1) as writer:
-        assert (writer.read().prompt, writer.begin_attempt("codex", None)) == ("Review the invoices", 2)
 
 
-def test_a_frozen_job_of_format_1_can_go_on(site):
+@pytest.mark.parametrize("adapter", ["claude", "codex"])
+def test_a_frozen_job_of_format_1_goes_on_with_its_session_and_its_options(site, adapter):
     shutil.copytree(DATA / "frozen" / "jobs-1", site.state / "jobs")
-    record, adapters = JobStore(SAMPLE_PROJECT).read("invoices"), Adapters({})
-    assert handoff(record, adapters["claude"], "opus", adapters, "brief").session == ("s-2", "/srv/home/.claude")
-    assert "git diff  [exit code 0]" in handoff(record, adapters["codex"], "gpt", adapters, "brief").prompt
-    kept = Options("strict", 0, None, "read", "Be brief.", ["make", "lint"], {"type": "object"})
-    assert inherited(Options(), record.options, Role()) == kept
+    job = JobStore(SAMPLE_PROJECT).read("invoices").id
+    database.close()
+    with closing(sqlite3.connect(site.state / "jobs" / database.FILE_NAME, isolation_level=None)) as connection:
+        for there, here in (("/srv/shop", site.project), ("/srv/home/.claude", site.home / ".claude/projects")):
+            connection.execute("UPDATE parts SET body = replace(body, ?, ?)", (there, str(here)))
+    site.write_policy(policy({"reviewer": [f"{adapter}/m"]}, roles={"reviewer": {"permissions": "full"}}))
+    site.install(adapter, "make", script="echo {}")
+    (sessions := site.home / ".claude/projects/-shop").mkdir(parents=True)
+    (sessions / "s-2.jsonl").write_text("{}\n")
+    if adapter == "codex":  # it is strict, and has run a command
+        site.run("resume", job, code=76)
+    result = site.json("resume", job)
+    assert (result["output"], result["check"]["command"]) == ({}, ["make", "lint"])
+    told = (site.root / f"{adapter}.args").read_text() + site.prompt_of(adapter)
+    expected = {"claude": ["s-2", "dontAsk"], "codex": ["Review the invoices", "read-only", "Be brief."]}
+    assert all(each in told for each in ["git diff  [exit code 0]", *expected[adapter]])

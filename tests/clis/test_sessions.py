@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from turnout.attempt.context import Hooks, Job
+from turnout.attempt.context import Context
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
 from turnout.clis.sessions import PastSession
-from turnout.table.settings import Limits, Role
+from turnout.table.settings import Role, Settings
 
 HOMES = {
     "claude": ".claude/projects",
@@ -25,10 +25,9 @@ HOMES = {
 
 
 def resumed(site, cli, past, role=None, **adapter):
-    job = Job(site.project, site.project, Limits(), role=role or Role(), environ=site.env)
-    return launch(
-        job, Adapters({cli: {"output": cli, **adapter}})[cli], "M", "Go on.", time.monotonic() + 60, Hooks(), past
-    )
+    context = Context(site.project, site.project, Settings(), role or Role(), environ=site.env)
+    launched = Adapters({cli: {"output": cli, **adapter}})[cli]
+    return launch(context, launched, "M", "Go on.", time.monotonic() + 60, past).wait()
 
 
 def install_codex(site, *events, thread="ID"):
@@ -102,7 +101,7 @@ def test_only_the_sessions_file_goes_to_another_account_and_stays_private(site):
 def test_nothing_starts_for_a_session_that_is_not_there(site, cli, session):
     site.install(cli)
     ending = resumed(site, cli, PastSession(session, str(site.root / "gone")))
-    assert (ending.resume_failed, ending.verdict.private, site.launches()) == (True, True, [])
+    assert (bool(ending.lost_session), ending.verdict.private, site.launches()) == (True, True, [])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +121,7 @@ def test_a_rejected_session_is_told_from_an_outage(site, events, thread, is_lost
     install_codex(site, *events, thread=thread)
     past = PastSession("ID", str(site.home / HOMES["codex"]))
     ending = resumed(site, "codex", past)
-    assert (ending.resume_failed, ending.session) == (is_lost, None if is_lost else past)
+    assert (bool(ending.lost_session), ending.session) == (is_lost, None if is_lost else past)
     assert ending.verdict.private or not is_lost
 
 

@@ -97,7 +97,7 @@ def test_a_key_is_not_repeated_in_another_error():
 )
 def test_what_only_names_a_secret_is_accepted(argv):
     table = compile_policy(f"{CHAIN}turnout: {{notify: {json.dumps(argv)}}}".encode(), "policy").table
-    assert table.settings["notify"] == argv
+    assert table.settings.notify == argv
 
 
 def test_too_many_rows_are_refused_before_they_are_expanded(site):

@@ -97,7 +97,7 @@ def test_it_adds_to_a_turnout_section(existing, line_end):
     made = started(existing.replace("\n", line_end))
     table, text = made.compiled.table, made.content.decode()
     assert (table.role("developer").permissions, made.remarks) == ("edit", [])
-    assert ("audit" in table.settings, "# ours" in text) == ("audit" in existing, "# ours" in existing)
+    assert (not table.settings.audit.sync, "# ours" in text) == ("audit" in existing, "# ours" in existing)
     assert "\n" not in existing or text.count("\n") == text.count(line_end)
 
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from support.cli_table import CLIS
 from support.site import REPOSITORY
-from turnout.attempt.context import Ending, Hooks, Job
+from turnout.attempt.context import Context, Ending, Printed
 from turnout.attempt.launch import launch
 from turnout.clis.adapters import Adapters
-from turnout.table.settings import Limits, Role
+from turnout.clis.events import Event
+from turnout.table.settings import Limits, Role, Settings
 
 
 class Launched(NamedTuple):
@@ -34,8 +35,11 @@ def main():
     file, events = Path(sys.argv[1]), []
     cli, definition, model, role, prompt, options = pickle.loads(file.read_bytes())
     adapter = Adapters({cli: {"output": cli, **definition}})[cli]
+    context = Context(Path.cwd(), Path.cwd(), Settings(run=Limits(patience_seconds=1)), role)
     with file.with_name("stdout").open("ab", buffering=0) as stdout:  # for whoever looks into a failure
-        job = Job(Path.cwd(), Path.cwd(), Limits(patience_seconds=1), role=role, on_stdout=stdout.write)
-
-        ending = launch(job, adapter, model, prompt, time.monotonic() + 280, Hooks(on_event=events.append), **options)
-    file.write_bytes(pickle.dumps(Launched(ending, events)))
+        for sign in (running := launch(context, adapter, model, prompt, time.monotonic() + 280, **options)):
+            if isinstance(sign, Printed):
+                stdout.write(sign.chunk)
+            elif isinstance(sign, Event):
+                events.append(sign)
+    file.write_bytes(pickle.dumps(Launched(running.ending, events)))

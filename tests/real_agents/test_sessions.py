@@ -11,7 +11,8 @@ from support.real_cli import IsolatedSite
 from turnout.clis.events import Usage
 from turnout.clis.sessions import PastSession
 from turnout.drill.stand_in import Fail, Say, Tokens
-from turnout.jobs.usage import own_usage, session_total
+from turnout.records import results
+from turnout.records.record import own_usage
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents
@@ -74,7 +75,7 @@ def test_a_session_goes_to_another_account_and_back(site, cli):
     second = launched(
         site, cli, reader, prompt="Go on.", model=OTHER_MODELS[cli], adapter=account, resume=first.ending.session
     )
-    assert (second.ending.answer, second.ending.resume_failed) == ("Second answer.", False), second.ending
+    assert (second.ending.answer, bool(second.ending.lost_session)) == ("Second answer.", False), second.ending
     assert second.ending.session.home.startswith(str(site.root / "second"))
     request = requests_of(provider)[2]
     assert [each for each in (*HISTORY, "First answer.", "The new rule.", "Go on.") if not request.mentions(each)] == []
@@ -85,10 +86,10 @@ def test_a_session_goes_to_another_account_and_back(site, cli):
     assert third.ending.answer == "Third answer.", third.ending
     assert [each for each in (*HISTORY, "Second answer.") if not requests_of(provider)[4].mentions(each)] == []
 
-    so_far, counted = {}, []
+    so_far, counted = results.Usage(), []
     for run in (first, second, third):
         own = own_usage(run.each(Usage)[-1], so_far)
-        so_far = session_total(so_far, own)
+        so_far = results.total([so_far, own])
         counted.append((own.input_tokens, own.output_tokens))
     asides = len([each for each in provider.requests if each.tools and not each.step])  # Qwen Code takes notes
     assert counted == [(4000, 40), (1500, 15), (70 + 1000 * asides, 7 + 10 * asides)]
@@ -100,7 +101,7 @@ def test_a_session_outlasts_an_outage_but_not_the_loss_of_its_file(site, cli):
     session = launched(site, cli, Role("full"), prompt=TASK).ending.session
 
     still_down = launched(site, cli, prompt="Go on.", resume=session).ending
-    assert (still_down.verdict.kind, still_down.resume_failed) == ("auth", False), still_down
+    assert (still_down.verdict.kind, bool(still_down.lost_session)) == ("auth", False), still_down
 
     provider = site.serve(cli, [Say("Done.", tokens=Tokens(70, 0, 7))])
     account = second_account(site, cli)
@@ -121,7 +122,7 @@ def test_a_session_outlasts_an_outage_but_not_the_loss_of_its_file(site, cli):
 
 
 def assert_lost(ending):
-    assert (ending.resume_failed, ending.verdict.private, ending.session) == (True, True, None), ending
+    assert (bool(ending.lost_session), ending.verdict.private, ending.session) == (True, True, None), ending
 
 
 def test_codex_is_stopped_when_it_starts_afresh_in_silence(site):

@@ -1,44 +1,47 @@
-"""Job records, written through the store's own API. To write the frozen sample of a format that is not yet released:
+"""Job records, written through the store's own API."""
 
-PYTHONPATH=tests .venv/bin/python -m support.job_records tests/data/frozen/jobs-1
-"""
-
-import itertools
-import sys
-import time
 from pathlib import Path
-from unittest import mock
 
+from turnout.attempt.context import Ending, Started
 from turnout.clis import events
-from turnout.records import database
+from turnout.clis.failures import Verdict
+from turnout.records.record import Changed, Denied, Ended, Examined, Finished, Launching, Resumed
+from turnout.records.request import Options, Request
+from turnout.records.results import Check, Denial, Outcome
 from turnout.records.store import JobStore
 
 SAMPLE_PROJECT = Path("/srv/shop")
 SAMPLE_TIME = 1_798_000_000.0
 
 
-def create(store=None, **changes):
-    store = store or JobStore(Path.cwd())
-    job = {
-        "folder": Path.cwd(),
-        "role": "developer",
-        "task_id": "t",
-        "prompt": "Fix it",
-        "options": {},
-        "keep_days": 14,
-    }
-    return store.create(**job | changes)
+def create(store=None, *, keep_days=14, environ=None, **changes):
+    request = Request("developer", "Fix it", Path.cwd(), "t")._replace(**changes)
+    return (store or JobStore(Path.cwd())).create(request, None, keep_days, environ or {})
 
 
-def begun(store=None, environ=None, **changes):
+def begun(store=None, **changes):
     writer = create(store, **changes)
-    writer.begin_attempt("claude", "opus", environ=environ)
+    writer.add(Launching("claude", "opus"))
+    return writer
+
+
+def taken_over(store, name="t", keep_days=1):
+    writer = store.take_over(store.read(name).id, keep_days, {})
+    writer.add(Resumed(Options(), None))
     return writer
 
 
 def run_command(writer, command, output="", exit_code=0):
     writer.add(events.ToolCall(command, "Bash", {"command": command}, events.COMMAND, command))
     writer.add(events.ToolResult(command, output, failed=bool(exit_code), exit_code=exit_code))
+
+
+def end_attempt(writer, kind, message="", exit_code=None, model=""):
+    writer.add(Ended(Ending(Verdict(kind, message=message), exit_code, model=model), 20))
+
+
+def finish(writer, outcome, **result):
+    writer.add(Finished(Outcome(outcome), **result))
 
 
 def usage(input_tokens=None, output_tokens=None, cost_usd=None):
@@ -51,8 +54,7 @@ def _plan(*statuses):
 
 
 def _first_attempt(writer):
-    writer.begin_attempt("claude", "opus", receipt="a" * 64, decision_hash="sha256:" + "b" * 64)
-    writer.note({"session_id": "s-1"})
+    writer.add(Launching("claude", "opus", "a" * 64, "sha256:" + "b" * 64))
     writer.add(events.Session("s-1"))
     writer.add(events.Headroom((events.Window("five_hour", 0.97, SAMPLE_TIME + 3600),)))
     writer.add(events.Text("Orders have no currency yet. I will add the column first."))
@@ -62,46 +64,31 @@ def _first_attempt(writer):
     run_command(writer, "./manage.py migrate", "Applying shop.0042_currency... OK")
     writer.add(events.ToolCall("p", "Bash", {"command": "git push"}, events.COMMAND, "git push"))
     writer.add(events.ToolResult("p", "Permission denied", failed=True, denied=True))
+    writer.add(Denied(Denial("Bash", "git push", "Allow it in the role's commands.")))
     writer.add(events.ToolCall("b", "Bash", {"command": "./backfill"}, events.COMMAND, "./backfill"))
     writer.add(events.Background(1))
     writer.add(events.Retry(events.Complaint("Too many requests", 429), 2))
     writer.add(events.Usage(41_200, 950, 0.31, ("cost_usd",)))
     writer.add(events.Error(events.Complaint("You've hit your limit")))
-    writer.note({"changed_files": ["shop/orders.py"], "commits": ["abc1234 Add the currency column"]})
-    denied = [{"tool": "Bash", "subject": "git push", "fix": "Allow it in the role's commands."}]
-    ending = {"message": "You've hit your limit", "denied": denied, "usage": usage(41_200, 950, 0.31)}
-    writer.end_attempt("quota_exhausted", exit_code=1, duration_seconds=75, reported_model="claude-opus-5", **ending)
+    writer.add(Changed(["shop/orders.py"], commits=["abc1234 Add the currency column"]))
+    end_attempt(writer, "quota_exhausted", "You've hit your limit", 1, "claude-opus-5")
 
 
-def write_sample(store, keep_days=36_500):
+def write_sample(store):
     """A job that failed over and passed its check, with every type of event, and one that was interrupted."""
+    request, answer = {"folder": SAMPLE_PROJECT, "keep_days": 36_500}, "Orders now have a currency."
     prompt = "Store each order's currency.\nKeep old orders in euros."
-    check = {"command": ["make", "test"], "passed": True, "exit_code": 0, "output": "12 passed"}
-    request = {"folder": SAMPLE_PROJECT, "keep_days": keep_days}
-    writer = create(store, task_id="currency", prompt=prompt, options={"on_dirty": "handoff"}, **request)
+    writer = create(store, task_id="currency", prompt=prompt, **request)
     _first_attempt(writer)
-    writer.begin_attempt("codex", "gpt-5.2", receipt="c" * 64, decision_hash="sha256:" + "d" * 64)
+    writer.add(Launching("codex", "gpt-5.2", "c" * 64, "sha256:" + "d" * 64))
     run_command(writer, "pytest -q", "FAILED test_totals.py::test_refund\n1 failed, 11 passed", 1)
-    writer.add(_plan("completed", "completed", "completed"))
-    writer.add(events.Done("Orders now have a currency."))
-    writer.end_attempt("ok", exit_code=0, duration_seconds=20, usage=usage(8_800, 50))
-    writer.note({"check": check})
-    writer.finish("ok", answer="Orders now have a currency.", changed_files=["shop/orders.py"], check=check)
-    options = {"on_dirty": "strict", "permissions": "read", "level": "read", "config": "/srv/shop/bernstein.yaml"}
-    options |= {"instructions": "Be brief.", "check": ["make", "lint"], "output_schema": {"type": "object"}}
-    with begun(
-        store, task_id="invoices", role="reviewer", prompt="Review the invoices", options=options, **request
-    ) as writer:
-        writer.note({"mark": "0123456789abcdef", "head": "e" * 40 + " refs/heads/main", "hides_calls": False})
-        writer.note({"session_id": "s-2", "session_home": "/srv/home/.claude", "session_usage": usage(100, 10)})
+    for event in (_plan("completed", "completed", "completed"), events.Usage(8_800, 50), events.Done(answer)):
+        writer.add(event)
+    writer.add(Changed([]))
+    end_attempt(writer, "ok", exit_code=0)
+    writer.add(Examined(answer, Check(("make", "test"), True, 0, "12 passed")))
+    finish(writer, "ok", answer=answer)
+    with begun(store, task_id="invoices", role="reviewer", prompt="Review the invoices", **request) as writer:
+        for event in (Started("0123456789abcdef", "/srv/home/.claude"), events.Session("s-2"), events.Usage(100, 10)):
+            writer.add(event)
         run_command(writer, "git diff", "+ total")
-        writer.note({"usage": usage(100, 10)})
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    (folder / database.FILE_NAME).unlink(missing_ok=True)
-    with mock.patch.object(time, "time", side_effect=itertools.count(SAMPLE_TIME, 2)):
-        write_sample(JobStore(SAMPLE_PROJECT, folder))
-    database.close()
-    (folder / ".gitignore").unlink(missing_ok=True)

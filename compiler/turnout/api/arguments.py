@@ -1,22 +1,34 @@
-"""Checking what a Python caller passes, and making its callbacks harmless to the job."""
+"""What a Python caller passes to a job: its environment, and callbacks that must not harm the job."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from inspect import iscoroutinefunction
 from typing import TypeVar
 
+from turnout.attempt.context import Notice
 from turnout.base.log import warn
 from turnout.base.text import quoted
+from turnout.clis.events import Event
 from turnout.errors import ConfigError
+from turnout.jobs.run import Events
+from turnout.records.results import RunResult
 
 _Told = TypeVar("_Told")
 
 
-def check_seconds(**options: object) -> None:
-    for name, seconds in options.items():
-        if not isinstance(seconds, int | float | None):
-            raise ConfigError(f"{name} is a number of seconds, such as 7200, not a {type(seconds).__name__}.")
+def follow(
+    events: Events, on_progress: Callable[[str], object] | None, on_event: Callable[[Event], object] | None
+) -> RunResult:
+    """Run a job to its end, and tell the caller's functions of its events."""
+    say, show = _guarded("on_progress", on_progress), _guarded("on_event", on_event)
+    with closing(events):
+        while not isinstance(event := next(events), RunResult):
+            if say and isinstance(event, Notice):
+                say(event.text)
+            elif show and isinstance(event, Event):
+                show(event)
+    return event
 
 
 def environ_with(env: Mapping[str, str | None]) -> dict[str, str]:
@@ -57,7 +69,7 @@ class Guard:
                 warn(f"{self._name} raised {error!r}. The job goes on, and its further errors are not logged.")
 
 
-def guarded(name: str, callback: Callable[[_Told], object] | None) -> Callable[[_Told], None] | None:
+def _guarded(name: str, callback: Callable[[_Told], object] | None) -> Callable[[_Told], None] | None:
     if callback is None:
         return None
     if iscoroutinefunction(callback):

@@ -4,16 +4,17 @@ import asyncio
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from inspect import isawaitable
 from typing import Any, Literal
 
-from turnout.api.arguments import Guard
-from turnout.api.router import Env, OnDirty, Router, StrPath, task_text
+from turnout.api.arguments import Guard, follow
+from turnout.api.router import Env, OnDirty, Router, StrPath
 from turnout.attempt.context import Stop
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
-from turnout.jobs.start import Starter
-from turnout.jobs.terms import Options
+from turnout.jobs.run import Events
+from turnout.records.request import Options
 from turnout.records.results import RunResult
 from turnout.routing.route import Route
 
@@ -65,7 +66,7 @@ class AsyncRouter:
         *,
         task_id: str | None = None,
         cwd: StrPath = ".",
-        on_dirty: OnDirty = "handoff",
+        on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
         on_progress: Callable[[str], object] | None = None,
@@ -78,11 +79,9 @@ class AsyncRouter:
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
         """Cancelling this ends the agent. The callbacks are called on the loop, in order, and may be `async`."""
-        options = Options(on_dirty, wait, timeout, permissions, instructions, check, output_schema)
-        task = task_text(task_id)
-        return await self._work(
-            cwd, options, env, on_progress, on_event, lambda each: each.start(role, task, prompt, resume=resume)
-        )
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout)
+        request = self.router._request(role, prompt, cwd, task_id, options)
+        return await self._work(partial(self.router._start, request, resume), env, on_progress, on_event)
 
     async def resume(
         self,
@@ -95,26 +94,22 @@ class AsyncRouter:
         env: Env | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
-        options = Options(on_dirty, wait, timeout)
-        return await self._work(".", options, env, on_progress, on_event, lambda each: each.resume(task_text(job)))
+        options = Options(on_dirty, wait=wait, timeout=timeout)
+        return await self._work(partial(self.router._resume, job, options), env, on_progress, on_event)
 
     async def _work(
         self,
-        cwd: StrPath,
-        options: Options,
+        begin: Callable[[Env | None, Stop], Events],
         env: Env | None,
         on_progress: Callable[[str], object] | None,
         on_event: Callable[[Event], object] | None,
-        work: Callable[[Starter], RunResult],
     ) -> RunResult:
         relay, stop = _Relay(), Stop()
         callbacks = relay.of("on_progress", on_progress), relay.of("on_event", on_event)
         env = dict(env) if isinstance(env, Mapping) else env  # the caller may change its own for the next job
         # Each job gets a thread of its own. Jobs last for hours, and would use up the loop's small shared pool.
         pool = ThreadPoolExecutor(1, "turnout-run")
-        running = asyncio.wrap_future(
-            pool.submit(lambda: work(self.router._starter(cwd, options, env, *callbacks, stop)))
-        )
+        running = asyncio.wrap_future(pool.submit(lambda: follow(begin(env, stop), *callbacks)))
         pool.shutdown(wait=False)
         calling = asyncio.create_task(relay.make_calls())
         running.add_done_callback(lambda _: relay.close())

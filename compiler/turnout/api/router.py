@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,6 +13,7 @@ from turnout.base.log import warn
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, TableError
+from turnout.records.request import Options, Request, Source
 from turnout.records.results import RunResult
 from turnout.routing import holds, loading, missing_programs, outcomes
 from turnout.routing.dispatcher import Dispatcher
@@ -25,8 +25,7 @@ from turnout.table.model import Table
 
 if TYPE_CHECKING:
     from turnout.attempt.context import Stop
-    from turnout.jobs.start import Starter
-    from turnout.jobs.terms import Options
+    from turnout.jobs.run import Events, Host
 
 StrPath = str | os.PathLike[str]
 Env = Mapping[str, str | None]
@@ -37,10 +36,10 @@ _WATCH_SECONDS = 0.5
 class Router:
     """Routes tasks by a compiled table. Safe across threads and forks. Get one from `load` or `from_config`."""
 
-    def __init__(self, source: Path, build: Callable[[], Dispatcher], watch: bool) -> None:
+    def __init__(self, source: Source, build: Callable[[Source], Dispatcher], watch: bool) -> None:
         self._source, self._build, self._watch = source, build, watch
         self._version, self._next_look = self._source_version(), 0.0
-        self._dispatcher = build()
+        self._dispatcher = build(source)
 
     @classmethod
     def load(
@@ -56,8 +55,7 @@ class Router:
 
         `watch` picks up a recompiled table. `probe(adapter, model)` answers for `kind: external`.
         """
-        path = Path(table).absolute()
-        return cls._open(path, loading.read_table, places.project_of_table(path), watch, offline, probe, clock)
+        return cls._open(Source(Path(os.path.abspath(table)), is_a_table=True), watch, offline, probe, clock)
 
     @classmethod
     def from_config(
@@ -70,24 +68,22 @@ class Router:
         clock: Callable[[], float] = time.time,
     ) -> Self:
         """Route from a policy, which is found as the command line finds it. The options are those of `load`."""
-        path = places.find_config(config).absolute()
-        return cls._open(path, loading.table_for, places.project_of_config(path), watch, offline, probe, clock)
+        return cls._open(Source(Path(os.path.abspath(places.find_config(config)))), watch, offline, probe, clock)
 
     @classmethod
     def _open(
         cls,
-        path: Path,
-        read: Callable[[Path], Table],
-        project: Path,
+        source: Source,
         watch: bool,
         offline: bool,
         probe: Callable[[str, str], bool] | None,
         clock: Callable[[], float],
     ) -> Self:
-        def build() -> Dispatcher:
-            return Dispatcher(Monitor(read(path), project, clock=clock, offline=offline, probe=probe), long_lived=True)
+        def build(source: Source) -> Dispatcher:
+            table, project = loading.opened(source.path, is_a_table=source.is_a_table)
+            return Dispatcher(Monitor(table, project, clock=clock, offline=offline, probe=probe), long_lived=True)
 
-        return cls(path, build, watch)
+        return cls(source, build, watch)
 
     @property
     def table(self) -> Table:
@@ -133,7 +129,7 @@ class Router:
         *,
         task_id: str | None = None,
         cwd: StrPath = ".",
-        on_dirty: OnDirty = "handoff",
+        on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
         on_progress: Callable[[str], None] | None = None,
@@ -149,11 +145,11 @@ class Router:
 
         `env` changes the environment of this job alone. `on_event` gets each of the agent's `turnout.events`.
         """
-        from turnout.jobs.terms import Options
+        from turnout.api.arguments import follow
 
-        options = Options(on_dirty, wait, timeout, permissions, instructions, check, output_schema)
-        starter = self._starter(cwd, options, env, on_progress, on_event)
-        return starter.start(role, task_text(task_id), prompt, resume=resume)
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout)
+        events = self._start(self._request(role, prompt, cwd, task_id, options), resume, env)
+        return follow(events, on_progress, on_event)
 
     def resume(
         self,
@@ -170,9 +166,9 @@ class Router:
 
         A job does not keep its `env`, so give that again.
         """
-        from turnout.jobs.terms import Options
+        from turnout.api.arguments import follow
 
-        return self._starter(".", Options(on_dirty, wait, timeout), env, on_progress, on_event).resume(task_text(job))
+        return follow(self._resume(job, Options(on_dirty, wait=wait, timeout=timeout), env), on_progress, on_event)
 
     def status(self) -> dict[str, Any]:
         """Each element's health, as `turnout status --json` prints it."""
@@ -192,21 +188,19 @@ class Router:
         self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50
     ) -> dict[str, Any]:
         """This project's jobs, newest first, as `turnout jobs --json` prints them. A `limit` of 0 lists all."""
-        from turnout.records import documents, listing
+        from turnout.records.listing import list_jobs  # a scheduler that only routes does not pay for SQLite
         from turnout.records.store import JobStore
 
         store = JobStore.for_reading(self._dispatcher.monitor.project)
-        return _as_printed(
-            documents.of_listing(listing.list_jobs(store, since=since, state=state, role=role, limit=limit))
-        )
+        return _as_printed(list_jobs(store, since=since, state=state, role=role, limit=limit).document())
 
     def show(self, job: str) -> dict[str, Any]:
         """One job's story, as `turnout show --json` prints it. `job` is as for `resume`. Raises ConfigError."""
-        from turnout.records import documents
+        from turnout.records.formats import document
         from turnout.records.store import JobStore
 
         store = JobStore.for_reading(self._dispatcher.monitor.project)
-        return _as_printed(documents.of_job(store.read(task_text(job))))
+        return _as_printed(document(store.read(task_text(job))))
 
     def _operators_monitor(self) -> Monitor:
         """A new one, as a command has. It reads PATH afresh, and tries the fleet's server even if that just failed."""
@@ -222,39 +216,43 @@ class Router:
             for_operator=True,
         )
 
-    def _starter(
-        self,
-        cwd: StrPath,
-        options: "Options",
-        env: Env | None,
-        on_progress: Callable[[str], object] | None,
-        on_event: Callable[[Event], object] | None,
-        stop: "Stop | None" = None,
-    ) -> "Starter":
-        from turnout.api.arguments import check_seconds, environ_with, guarded  # routing alone does not pay for these
-        from turnout.jobs.countdown import Countdown
-        from turnout.jobs.start import Starter
-        from turnout.jobs.terms import job_for
+    def _start(self, request: Request, resume: bool, env: Env | None, stop: "Stop | None" = None) -> "Events":
+        from turnout.jobs import run  # routing alone does not pay for it
+
+        return run.start(self._host(self._source, request.options, env, stop), request, or_resume=resume)
+
+    def _resume(self, job: str, options: Options, env: Env | None, stop: "Stop | None" = None) -> "Events":
+        from turnout.jobs import run
+        from turnout.records.store import JobStore
+
+        record = JobStore(self._dispatcher.monitor.project).read(task_text(job))
+        source = run.source_of(record) or self._source
+        return run.resume(self._host(source, options, env, stop), record, options, source)
+
+    def _host(self, source: Source, options: Options, env: Env | None, stop: "Stop | None") -> "Host":
+        from turnout.api.arguments import environ_with
+        from turnout.attempt.context import Stop
+        from turnout.jobs.run import Countdown, Host
 
         if self._watch:
             self._look_for_a_new_table()
-        check_seconds(wait=options.wait, timeout=options.timeout)
-        dispatcher = self._dispatcher
-        job = job_for(dispatcher.monitor, Path(cwd), timeout_seconds=options.timeout)
-        job = replace(job, stop=stop or job.stop, on_progress=guarded("on_progress", on_progress) or job.on_progress)
-        if env is not None:
-            # The shared dispatcher remembers probes and decisions, which would be wrong for this job or for the others.
-            job = replace(job, environ=environ_with(env))
-            dispatcher = Dispatcher(dispatcher.monitor.for_job(job.environ))
-        options = options._replace(config=os.path.abspath(self._source), on_event=guarded("on_event", on_event))
-        return Starter(dispatcher, job, Countdown(job), options)
+        dispatcher = self._dispatcher if source == self._source else self._build(source)
+        countdown = Countdown(options.timeout or dispatcher.table.settings.run.timeout_seconds, stop or Stop())
+        if env is None:
+            return Host(dispatcher, countdown)
+        # The shared dispatcher remembers probes and decisions, which would be wrong for this job or for the others.
+        environ = environ_with(env)
+        return Host(Dispatcher(dispatcher.monitor.for_job(environ)), countdown, environ)
+
+    def _request(self, role: str, prompt: str, cwd: StrPath, task_id: str | None, options: Options) -> Request:
+        return Request(role, prompt, Path(os.path.abspath(cwd)), task_text(task_id), self._source, options)
 
     def reload(self) -> bool:
         """Read the table or policy again, and say whether it changed. If it raises, the old one goes on serving."""
         self._version = self._source_version()
-        fresh = self._build()
+        fresh = self._build(self._source)
         if not (fresh.table.chains or fresh.table.fixed):  # an editor may be in the middle of saving it
-            raise TableError(f"{self._source} now routes no role at all.")
+            raise TableError(f"{self._source.path} now routes no role at all.")
         changed = fresh.table.content_digest != self.table.content_digest
         if changed:
             self._dispatcher = fresh
@@ -271,7 +269,7 @@ class Router:
 
     def _source_version(self) -> tuple[int, int, int] | None:
         try:
-            status = self._source.stat()
+            status = self._source.path.stat()
         except OSError:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,19 +1,18 @@
-"""What an attempt is given, and what it gives back."""
+"""What an attempt is given, what it yields while it runs, and what it gives back."""
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.attempt.transcript import Transcript
 from turnout.attempt.windows import Report
 from turnout.clis.adapters import Adapter
 from turnout.clis.events import Event
 from turnout.clis.failures import Verdict
 from turnout.clis.sessions import PastSession
-from turnout.table.settings import Limits, Role
+from turnout.table.settings import Role, Settings
 
 DEADLINE, INTERRUPTED = "deadline", "interrupted"
 
@@ -24,37 +23,47 @@ class Stop:
     signal: int | None = None
 
 
-def _ignore(_: object) -> None:
-    pass
-
-
 @dataclass(frozen=True)
-class Job:
-    """What stays the same from one attempt to the next."""
+class Context:
+    """Where an agent runs, and under which rules."""
 
     project: Path
     folder: Path
-    limits: Limits
-    clock: Callable[[], float] = time.time
-    stop: Stop = field(default_factory=Stop)
-    on_progress: Callable[[str], None] = _ignore
-    on_stdout: Callable[[bytes], None] = _ignore
+    settings: Settings
     role: Role = field(default_factory=Role)
     # A fallback that would read no instruction file is given the one that this adapter reads.
     primary: Adapter | None = None
-    has_unconfined_roles: bool = False  # some role of the policy has `permissions: full`, and so needs no sandbox
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)  # what the agent inherits
+    stop: Stop = field(default_factory=Stop)
+    clock: Callable[[], float] = time.time
 
 
-class Hooks(NamedTuple):
-    """How the caller takes part in one attempt."""
+class Started(NamedTuple):
+    """The agent is running. A resume needs both of these, if Turnout dies before the attempt ends."""
 
-    on_tick: Callable[[Transcript], None] = _ignore
-    # Called with the mark that identifies the agent's processes, and with its `PastSession.home`. `resume` needs both
-    # if Turnout dies before the attempt ends.
-    on_start: Callable[[str, str | None], None] = lambda mark, session_home: None
-    on_event: Callable[[Event], None] = _ignore
-    has_fallback: Callable[[Verdict], bool] = lambda _: True
+    mark: str  # what its processes carry in their environment
+    session_home: str | None
+
+
+class Printed(NamedTuple):
+    """A piece of the agent's stdout, as it came."""
+
+    chunk: bytes
+
+
+class Notice(NamedTuple):
+    """A line of progress, for people."""
+
+    text: str
+
+
+class Pulse(NamedTuple):
+    """How the attempt stands. It comes several times a second, even while the agent is silent."""
+
+    headroom: Report | None
+    has_spoken: bool
+    has_progressed: bool
+    is_failing: bool
 
 
 class Ending(NamedTuple):
@@ -67,5 +76,25 @@ class Ending(NamedTuple):
     provider_answered: bool = False
     session: PastSession | None = None
     headroom: Report | None = None
-    resume_failed: bool = False
+    lost_session: str | None = None  # the id of the session that it was to resume, and could not
     cut_short: str | None = None  # DEADLINE or INTERRUPTED, neither of which is the provider's fault
+
+
+Sign = Event | Started | Printed | Notice | Pulse
+
+
+class Running:
+    """An attempt: iterate over it to run it. Afterwards it has its `ending`. Closing it early ends the agent."""
+
+    ending: Ending
+
+    def __init__(self, signs: Generator[Sign, None, Ending]) -> None:
+        self._signs, self.close = signs, signs.close
+
+    def __iter__(self) -> Generator[Sign, None, None]:
+        self.ending = yield from self._signs
+
+    def wait(self) -> Ending:
+        for _ in self:
+            pass
+        return self.ending

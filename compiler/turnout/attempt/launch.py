@@ -1,13 +1,14 @@
 """One launch of one agent."""
 
 import re
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from turnout.attempt import own_trouble, scratch
 from turnout.attempt.classify import redacted, within_project
-from turnout.attempt.context import Ending, Hooks, Job
+from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started
 from turnout.attempt.resuming import Resuming, failed
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
@@ -24,28 +25,37 @@ from turnout.clis.prepare import prepare
 from turnout.clis.sessions import Lost, PastSession
 from turnout.errors import ConfigError
 from turnout.health import release
+from turnout.table.settings import FULL
 
 
 def launch(
-    job: Job,
+    context: Context,
     adapter: Adapter,
     model: str | None,
     prompt: str,
     deadline: float,
-    hooks: Hooks,
     resume: PastSession | None = None,
-) -> Ending:
-    """`deadline` is on the clock of `awake`. With `resume`, the prompt is the next one of that session."""
-    if leaves_the_choice(adapter.cli, model):
-        model = None
-    start = partial(_launch, job, adapter, model, prompt, deadline, hooks, resume)
-    try:
+    has_fallback: Callable[[Verdict], bool] = lambda _: True,
+) -> Running:
+    """`deadline` is on the clock of `awake`. With `resume`, the prompt is the next one of that session.
+
+    `has_fallback` says whether the job would go on if the attempt were ended now. If not, the CLI is left to retry.
+    """
+    model = None if leaves_the_choice(adapter.cli, model) else model
+    start = partial(_launch, context, adapter, model, prompt, deadline, has_fallback, resume)
+
+    def signs() -> Generator[Sign, None, Ending]:
         try:
-            return start(())
-        except _MayBeRewritten as suspicion:
-            return start(suspicion.release)
-    except Lost as reason:
-        return Ending(replace(failed(str(reason)), observed_at=job.clock()), resume_failed=True)
+            try:
+                return (yield from start(()))
+            except _MayBeRewritten as suspicion:
+                return (yield from start(suspicion.release))
+        except Lost as reason:
+            return Ending(
+                replace(failed(str(reason)), observed_at=context.clock()), lost_session=resume.id if resume else None
+            )
+
+    return Running(signs())
 
 
 class _MayBeRewritten(Exception):
@@ -56,23 +66,23 @@ class _MayBeRewritten(Exception):
 
 
 def _launch(
-    job: Job,
+    context: Context,
     adapter: Adapter,
     model: str | None,
     prompt: str,
     deadline: float,
-    hooks: Hooks,
+    has_fallback: Callable[[Verdict], bool],
     past: PastSession | None,
     known: Release,
-) -> Ending:
+) -> Generator[Sign, None, Ending]:
     with ExitStack() as cleanup:
         try:
-            environ = {**adapter.environment(job.environ), "PWD": str(job.folder)}
-            program = places.program_path(adapter.binary, job.project)
+            environ = {**adapter.environment(context.environ), "PWD": str(context.folder)}
+            program = places.program_path(adapter.binary, context.project)
             known = known or (release.installed(adapter.cli, program, environ) if adapter.cli else ())
             rewrite = adapter.cli.rewrite if adapter.cli and not known else None
-            call = Call(model or "", (), environ, job.folder, known)
-            draft = prepare(adapter, job.role, job.primary, call, scratch.new_path())
+            call = Call(model or "", (), environ, context.folder, known)
+            draft = prepare(adapter, context.role, context.primary, call, scratch.new_path())
             resuming = Resuming(adapter, draft, past)
             prompt = draft.prompt(prompt)
             stdin, call = deliver(adapter, draft, prompt), draft.call
@@ -84,38 +94,37 @@ def _launch(
                 resuming.bring_over(program, deadline)
             except Lost as reason:
                 raise (_MayBeRewritten(rewrite) if rewrite else reason) from None
-            child = Child(argv, call.environ, job.folder, stdin, draft.scratch if draft.files else None)
+            child = Child(argv, call.environ, context.folder, stdin, draft.scratch if draft.files else None)
         except (ConfigError, OSError, ValueError) as error:
-            return _not_launched(job, adapter, error)
+            return _not_launched(context, adapter, error)
         with child:
-            hooks.on_start(child.mark, resuming.home)
-            for note in draft.notes:
-                job.on_progress(note)
+            yield Started(child.mark, resuming.home)
+            yield from map(Notice, draft.notes)
             transcript = Transcript(adapter, prompt)
-            transcript.output.reader.answer_is_checked = job.role.output_schema is not None
+            transcript.output.reader.answer_is_checked = context.role.output_schema is not None
             transcript.output.reader.given_session = resuming.given_id
-            if own_trouble.passes_the_chains_model(job, adapter, call):
+            if own_trouble.passes_the_chains_model(context, adapter, call):
                 transcript.output.reader.given_model = call.model
-            watch = Watch(
-                job, child, transcript, session, hooks._replace(on_event=partial(resuming.check, hooks.on_event))
-            )
-            ending = resuming.concluded(watch.until_over(deadline), transcript)
+            watched = Running(Watch(context, child, transcript, session, has_fallback).until_over(deadline))
+            yield from map(resuming.checked, watched)
+            ending = resuming.concluded(watched.ending, transcript)
     output = transcript.output
     if rewrite and not output.opened and re.search(rewrite.rejection, "\n".join(output.first_of_stderr)):
         raise _MayBeRewritten(rewrite)
     if transcript.answer_was_cut:
-        job.on_progress("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
-    hidden = secrets.marking_references({**job.environ, **environ}, adapter.env.values())
+        yield Notice("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
+    hidden = secrets.marking_references({**context.environ, **environ}, adapter.env.values())
     used, changed = (secrets.redact(each, hidden)[:200] for each in (transcript.model, transcript.changed_model))
     if changed:
-        job.on_progress(f"{adapter.name} switched from {model or 'its default'} to the model {changed}")
-    verdict = replace(within_project(ending.verdict, job.folder), observed_at=job.clock())
-    verdict = with_exact_reset(verdict, transcript.headroom, model or "", job.clock())
+        yield Notice(f"{adapter.name} switched from {model or 'its default'} to the model {changed}")
+    verdict = replace(within_project(ending.verdict, context.folder), observed_at=context.clock())
+    verdict = with_exact_reset(verdict, transcript.headroom, model or "", context.clock())
     if verdict.kind == LAUNCH_FAILED:
-        others_can_start = job.has_unconfined_roles and transcript.output.reader.sandbox_is_broken
-        is_own = others_can_start or own_trouble.kept_it_from_starting(job, adapter, prompt, verdict.message)
+        needs_no_sandbox = any(each.level == FULL for each in context.settings.roles.values())
+        others_can_start = needs_no_sandbox and transcript.output.reader.sandbox_is_broken
+        is_own = others_can_start or own_trouble.kept_it_from_starting(context, adapter, prompt, verdict.message)
     else:
-        is_own = own_trouble.asked_for_another_model(job, adapter, call, verdict)
+        is_own = own_trouble.asked_for_another_model(context, adapter, call, verdict)
     if is_own:
         verdict = replace(verdict, private=True)
     return ending._replace(
@@ -127,10 +136,10 @@ def _launch(
     )
 
 
-def _not_launched(job: Job, adapter: Adapter, error: Exception) -> Ending:
+def _not_launched(context: Context, adapter: Adapter, error: Exception) -> Ending:
     """Only a fault of the program itself says anything about other jobs."""
     culprit, reason = (error.filename, error.strerror) if isinstance(error, OSError) else (None, None)
-    if culprit == job.folder:
-        return Ending(Verdict(TASK_FAILED, message=f"cannot enter its folder {job.folder}: {reason}"))
+    if culprit == context.folder:
+        return Ending(Verdict(TASK_FAILED, message=f"cannot enter its folder {context.folder}: {reason}"))
     message = f"{adapter.binary}: {reason}" if reason else str(error)
-    return Ending(Verdict(LAUNCH_FAILED, message=message, observed_at=job.clock(), private=not culprit))
+    return Ending(Verdict(LAUNCH_FAILED, message=message, observed_at=context.clock(), private=not culprit))

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.attempt.context import Ending
+from turnout.attempt.context import Ending, Sign
 from turnout.attempt.transcript import Transcript
 from turnout.base import awake
 from turnout.base.process import ask, print_into
 from turnout.clis.adapters import Adapter
 from turnout.clis.draft import Draft
-from turnout.clis.events import Event, Session
+from turnout.clis.events import Session
 from turnout.clis.failures import LAUNCH_FAILED, OK, TASK_FAILED, Verdict
 from turnout.clis.sessions import Copy, Lost, PastSession, Transfer, is_an_id
 
@@ -48,13 +47,13 @@ class Resuming:
         except OSError as error:
             raise Lost(f"it cannot be brought over from the other account: {error.strerror}") from None
 
-    def check(self, pass_on: Callable[[Event], None], event: Event) -> None:
-        """Pass the event on, or raise `Lost` if the CLI began a new session, which would not know the task."""
+    def checked(self, event: Sign) -> Sign:
+        """The event itself. Raises `Lost` if the CLI began a new session, which would not know the task."""
         if self._past and self._sessions and isinstance(event, Session):
             is_renamed = self._sessions.renames and self.home != self._past.home
             if event.id not in ("", self._past.id) and not is_renamed:
                 raise Lost("the CLI began another session in its place")
-        pass_on(event)
+        return event
 
     def concluded(self, ending: Ending, transcript: Transcript) -> Ending:
         """The ending, with the session that a later attempt can resume, or marked as a failure to resume."""
@@ -64,7 +63,7 @@ class Resuming:
         if self._past and not (transcript.has_progressed or ending.cut_short or verdict.kind == OK):
             is_told = re.search(sessions.not_found, verdict.message) or re.search(_HISTORY_REFUSED, verdict.message)
             if is_told or verdict.kind in (TASK_FAILED, LAUNCH_FAILED):
-                return ending._replace(verdict=failed(verdict.message), resume_failed=True)
+                return ending._replace(verdict=failed(verdict.message), lost_session=self._past.id)
         is_kept = transcript.has_progressed or self._past or not sessions.needs_a_reply
         if is_kept and is_an_id(transcript.session):
             return ending._replace(session=PastSession(transcript.session, self.home))

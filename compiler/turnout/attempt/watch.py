@@ -1,10 +1,11 @@
 """Watching an agent's process until it exits, or has to be ended."""
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
-from turnout.attempt.context import DEADLINE, INTERRUPTED, Ending, Hooks, Job
+from turnout.attempt.context import DEADLINE, INTERRUPTED, Context, Ending, Notice, Printed, Pulse, Sign
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.login import Login
 from turnout.attempt.session_file import SessionFile
@@ -12,7 +13,7 @@ from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
 from turnout.base import awake
 from turnout.base.process import STDOUT, Child
-from turnout.clis.events import Activity, Error, Event, Retry, Usage
+from turnout.clis.events import Activity, Error, Event, Retry, ToolResult, Usage
 from turnout.clis.failures import FAILURES, LAUNCH_FAILED, OK, TASK_FAILED, Verdict
 from turnout.clis.fields import Document
 
@@ -27,13 +28,19 @@ class Watch:
     """Feeds a running agent's output to its transcript, and ends the agent on a signal or a missed deadline."""
 
     def __init__(
-        self, job: Job, child: Child, transcript: Transcript, session: SessionFile | None, hooks: Hooks
+        self,
+        context: Context,
+        child: Child,
+        transcript: Transcript,
+        session: SessionFile | None,
+        has_fallback: Callable[[Verdict], bool],
     ) -> None:
-        self._job, self._child, self._transcript, self._session, self._hooks = job, child, transcript, session, hooks
+        self._context, self._child, self._transcript, self._session = context, child, transcript, session
+        self._signs: list[Sign] = []  # not yet yielded
         # The agent is not to blame for time in which nobody listened, as while we wait for a lock or for our reader.
         self._listening, self._missed = awake.Stopwatch(), 0.0
-        limits, started = job.limits, self._listening.read()
-        self._deadlines = Deadlines(transcript, limits, hooks.has_fallback, started)
+        limits, started = context.settings.run, self._listening.read()
+        self._deadlines = Deadlines(transcript, limits, has_fallback, started)
         shortest = min(limits.first_output_seconds, limits.silence_seconds, 2 * limits.patience_seconds)
         self._seconds_between_looks = min(shortest / 10, 1)
         self._traffic: Traffic | None = None
@@ -44,16 +51,18 @@ class Watch:
             session.foresee = transcript.output.reader.foresee
         self._usage: Usage | None = None  # the last in the session file
 
-    def until_over(self, deadline: float) -> Ending:
+    def until_over(self, deadline: float) -> Generator[Sign, None, Ending]:
         """`deadline` is on the clock of `awake`."""
-        child, job = self._child, self._job
+        child, context, transcript = self._child, self._context, self._transcript
         while child.exit_code is None:
             self._take_all(list(child.read(_TICK_SECONDS)))
             self._follow_session()
             self._look_at_the_network()
-            self._hooks.on_tick(self._transcript)
-            if job.stop.signal:
-                child.end(job.stop.signal, grace=5)
+            yield from self._news()
+            is_failing = bool(transcript.warning or transcript.failure)
+            yield Pulse(transcript.headroom, transcript.has_spoken, transcript.has_progressed, is_failing)
+            if context.stop.signal:
+                yield from self._end(context.stop.signal, grace=5)
                 return Ending(Verdict(TASK_FAILED, message="interrupted"), cut_short=INTERRUPTED)
             if awake.now() < deadline and not self._overdue():
                 continue
@@ -63,20 +72,38 @@ class Watch:
             if child.exit_code is not None:
                 break
             if awake.now() >= deadline:
+                yield from self._end(signal.SIGTERM, grace=2)
                 return Ending(Verdict(TASK_FAILED, message="the run's deadline has passed"), cut_short=DEADLINE)
             if verdict := self._overdue():
-                child.end(signal.SIGTERM, grace=1)
-                self._follow_session(at_the_end=True)
-                return Ending(verdict_on(self._transcript, 0, job.clock()) if verdict.kind == OK else verdict)
-        self._catch_up()
-        self._note(self._transcript.finish(job.clock()))
-        self._follow_session(at_the_end=True)
-        verdict = verdict_on(self._transcript, child.exit_code, job.clock(), saw_it_all=True)
+                verdict = verdict_on(transcript, 0, context.clock()) if verdict.kind == OK else verdict
+                yield from self._end(signal.SIGTERM, grace=1)
+                return Ending(verdict)
+        self._take_the_rest()
+        yield from self._news()
+        verdict = verdict_on(transcript, child.exit_code, context.clock(), saw_it_all=True)
         if self._may_be_logging_in and verdict.kind in (OK, TASK_FAILED, LAUNCH_FAILED) and not verdict.refused:
             verdict = self._login.after_exit(failed=verdict.kind != OK) or verdict
         # A server that the agent was asked to start may keep running, unless another agent will take over.
         child.end(spare_daemons=verdict.certain and not verdict.fails_over)
         return Ending(verdict, child.exit_code)
+
+    def _end(self, signal_number: int, grace: float) -> Iterator[Sign]:
+        """What the agent says on its way out still counts, except that a tool has failed: we may have ended that."""
+        yield from self._news()
+        for arrived in self._child.ending(signal_number, grace):
+            self._take(*arrived)
+            yield from filterfalse(_is_a_failed_tool, self._news())
+        self._take_the_rest()
+        yield from filterfalse(_is_a_failed_tool, self._news())
+
+    def _take_the_rest(self) -> None:
+        self._catch_up()
+        self._note(self._transcript.finish(self._context.clock()))
+        self._follow_session(at_the_end=True)
+
+    def _news(self) -> list[Sign]:
+        signs, self._signs = self._signs, []
+        return signs
 
     def _overdue(self) -> Verdict | None:
         moment = self._listening.read()
@@ -103,14 +130,14 @@ class Watch:
             self._take(stream, chunk)
 
     def _take(self, stream: str, chunk: bytes) -> None:
-        job, transcript = self._job, self._transcript
+        context, transcript = self._context, self._transcript
         if stream == STDOUT:
-            job.on_stdout(chunk)
+            self._signs.append(Printed(chunk))
         self._login.feed(stream, chunk)
         if self._session:
             self._session.look_ahead(transcript.session)
         feed = transcript.feed_stdout if stream == STDOUT else transcript.feed_stderr
-        self._note(feed(chunk, job.clock()))
+        self._note(feed(chunk, context.clock()))
         self._deadlines.last_output = self._listening.read()
 
     def _catch_up(self) -> None:
@@ -138,7 +165,7 @@ class Watch:
             has_failed |= isinstance(event, Retry | Error)
             # A retry in the session file is out of date if the model has answered since.
             if transcript.awaits_model or not isinstance(event, Retry):
-                self._note(transcript.take([event], self._job.clock()))
+                self._note(transcript.take([event], self._context.clock()))
         return has_failed
 
     def _look_at_the_network(self) -> None:
@@ -153,14 +180,18 @@ class Watch:
         if is_streaming:
             deadlines.last_output = moment
             if not self._transcript.has_ended:
-                deadlines.note(self._transcript.take([Activity()], self._job.clock()), moment)
+                deadlines.note(self._transcript.take([Activity()], self._context.clock()), moment)
 
     def _note(self, events: Iterable[Event]) -> None:
-        transcript, say = self._transcript, self._job.on_progress
+        transcript = self._transcript
         self._deadlines.note(events, self._listening.read())
-        for event in events:
-            self._hooks.on_event(event)
+        self._signs += events
         kind = transcript.warning.kind if transcript.warning and not transcript.failure else None
         if kind in FAILURES and kind != self._announced:
-            say(f"  the CLI {'is retrying' if transcript.adapter.speaks else 'reports'}: {FAILURES[kind].summary}")
+            does = "is retrying" if transcript.adapter.speaks else "reports"
+            self._signs.append(Notice(f"  the CLI {does}: {FAILURES[kind].summary}"))
         self._announced = kind
+
+
+def _is_a_failed_tool(sign: Sign) -> bool:
+    return isinstance(sign, ToolResult) and sign.failed and not sign.denied

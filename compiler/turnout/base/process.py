@@ -3,13 +3,16 @@
 import os
 import selectors
 import signal
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from turnout.base import awake, guard, spawn
 
 STDOUT, STDERR = "stdout", "stderr"
+_SECONDS_OF_GRACE = 2.0
 _CHUNK = 65536
 _MOST_CHUNKS_AFTER_EXIT = 64  # more than a pipe holds
 
@@ -83,23 +86,35 @@ class Child:
 
     def wait(self, seconds: float) -> None:
         """Until it exits, or for this long. What it prints is dropped, as a full pipe would keep it from exiting."""
-        deadline = awake.now() + seconds
-        while self.exit_code is None and awake.now() < deadline:
-            for _ in self.read(0.02):
-                pass
+        for _ in self._until_it_exits(seconds):
+            pass
 
-    def end(self, first_signal: int = signal.SIGTERM, grace: float = 2.0, *, spare_daemons: bool = False) -> None:
-        """Agents start their tools in sessions of their own, so the group is not all there is to end."""
+    def end(
+        self, first_signal: int = signal.SIGTERM, grace: float = _SECONDS_OF_GRACE, *, spare_daemons: bool = False
+    ) -> None:
+        for _ in self.ending(first_signal, grace, spare_daemons=spare_daemons):
+            pass
+
+    def ending(self, first_signal: int, grace: float, *, spare_daemons: bool = False) -> Iterator[tuple[str, bytes]]:
+        """Ends it, and yields what it prints meanwhile.
+
+        Agents start their tools in sessions of their own, so the group is not all there is to end.
+        """
         if self._ended:
             return
         leader = self._process.pid
         strays = [] if spare_daemons else guard.strays(leader if self.exit_code is None else None, self._mark)
         guard.signal_all(leader, strays, first_signal)
-        self.wait(grace)
+        yield from self._until_it_exits(grace)
         guard.signal_all(leader, strays, signal.SIGKILL)
         while self._process.wait(1) is None:
             pass
         self._ended = True
+
+    def _until_it_exits(self, seconds: float) -> Iterator[tuple[str, bytes]]:
+        deadline = awake.now() + seconds
+        while self.exit_code is None and awake.now() < deadline:
+            yield from self.read(0.02)
 
     def _send(self, descriptor: int) -> None:
         try:
@@ -164,3 +179,21 @@ def _to_its_end(child: Child, seconds: float) -> tuple[int | None, bytes]:
         printed += b"".join(chunk for stream, chunk in child.drain() if stream == STDOUT)
         child._ended = code is not None  # what it started on purpose may stay
     return code, bytes(printed)
+
+
+def end_marked(mark: str) -> int:
+    """End what is left of a `Child` whose parent was killed. Returns how many processes that was.
+
+    They are found by a variable that they inherited. A stored process id could belong to another process by now.
+    """
+    seen = set()
+    for number in (signal.SIGTERM, signal.SIGKILL) if mark else ():
+        deadline, signalled = awake.now() + _SECONDS_OF_GRACE, {os.getpid()}
+        while (alive := set(guard.strays(None, mark)) - {os.getpid()}) and awake.now() < deadline:
+            for pid in alive - signalled:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+            signalled |= alive
+            seen |= alive
+            time.sleep(0.02)
+    return len(seen)

@@ -49,8 +49,8 @@ def status_command(
 
 
 def _metrics(monitor: Monitor, found: Overview) -> str:
+    from turnout.records.listing import tally
     from turnout.records.store import JobStore  # the other formats do not pay for the job records
-    from turnout.records.tally import tally
     from turnout.reports.prometheus import PERIODS, as_metrics
 
     store, tallies = JobStore(monitor.project), None

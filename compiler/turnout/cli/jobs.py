@@ -6,7 +6,6 @@ import click
 
 from turnout.base import places
 from turnout.cli import options, output
-from turnout.records import documents
 from turnout.records.listing import STATES, list_jobs
 from turnout.records.store import JobStore
 from turnout.reports import job as job_reports
@@ -41,7 +40,7 @@ def jobs_command(
     """
     listing = list_jobs(_store(config), since=since, state=state, role=role, limit=limit)
     if as_json:
-        output.print_json(documents.of_listing(listing))
+        output.print_json(listing.document())
     else:
         filtered = (since, state, role) != (None, None, None)
         output.write(job_list.text(listing, filtered=filtered, colour=output.wants_colour()))

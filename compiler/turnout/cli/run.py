@@ -6,25 +6,27 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from turnout.attempt.context import Job, Stop
+from turnout.attempt.context import Notice, Printed
 from turnout.base import awake, places
 from turnout.base.text import printable, quoted, shorten
 from turnout.base.times import rfc3339, rfc3339_or_none
 from turnout.cli import options, output, streams
 from turnout.cli.signals import stop_on_signals
-from turnout.jobs.countdown import Countdown
-from turnout.jobs.start import Starter, keep_days
-from turnout.jobs.terms import ON_DIRTY, Options, as_utf8, job_for, refuse_a_typo
-from turnout.records.record import JobRecord
-from turnout.records.results import RunResult
+from turnout.jobs import run
+from turnout.jobs.run import Countdown, Host
+from turnout.jobs.terms import refuse_a_typo
+from turnout.records.formats import attempt_document
+from turnout.records.request import ON_DIRTY, Options, Request, Source, as_utf8
+from turnout.records.results import Outcome, RunResult
 from turnout.records.store import JobStore
+from turnout.routing import loading
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.monitor import Monitor
 from turnout.table.settings import PERMISSIONS
@@ -121,23 +123,21 @@ def run_command(
     Example:
       turnout run developer "Fix the failing test" --wait 2h
     """
-    _check_usage(raw, as_json, timeout)
+    chosen = Options(on_dirty, permissions, instructions, check, _schema(output_schema), wait or 0, timeout)
     if dash not in (None, "-"):
         raise click.UsageError(f"Got an extra argument, {quoted(str(dash))}. Put quotes around the whole prompt.")
     if resume and not task_id:
         raise click.UsageError("--resume needs --task-id. To go on with a job by its own id, use `turnout resume`.")
-    path = places.find_config(config)
-    monitor = options.monitor_for(path, offline=offline)
-    monitor.table.resolve(role)  # before waiting on stdin
-    refuse_a_typo(monitor.table, role)
-    job, countdown = _begin(monitor, Path.cwd(), task_id, timeout, raw)
-    schema, policy = _schema(output_schema), os.path.abspath(path)
-    chosen = Options(on_dirty, wait or 0, timeout, permissions, instructions, check, schema, policy)
-    if (text := _prompt(prompt, dash is not None, countdown.must_end)) is None:
-        result = RunResult(_cut_short(job.stop), "", (), "Stopped waiting for the end of the prompt on stdin.")
+    source = Source(Path(os.path.abspath(places.find_config(config))))
+    host = _host(source, timeout, offline, raw, as_json)
+    host.dispatcher.table.resolve(role)  # before waiting on stdin
+    refuse_a_typo(host.dispatcher.table, role)
+    if (text := _prompt(prompt, dash is not None, host.countdown.must_end)) is None:
+        result = RunResult(_cut_short(host), "", (), "Stopped waiting for the end of the prompt on stdin.")
     else:
-        result = Starter(Dispatcher(monitor), job, countdown, chosen).start(role, task_id, text, resume=resume)
-    return _finish(monitor, result, job.stop, raw, as_json)
+        request = Request(role, text, Path.cwd(), task_id, source, chosen)
+        result = _show(run.start(host, request, or_resume=resume), task_id, raw)
+    return _finish(host, result, raw, as_json)
 
 
 @click.command("resume")
@@ -167,45 +167,40 @@ def resume_command(
     Example:
       turnout resume T-17 --wait 2h
     """
-    _check_usage(raw, as_json, timeout)
+    chosen = Options(on_dirty, wait=wait or 0, timeout=timeout)
     record = JobStore(places.find_project(config)).read(name)
-    path = places.find_config(config or _policy_of(record))
-    monitor = options.monitor_for(path, offline=offline)
-    job, countdown = _begin(monitor, Path(record.folder), record.task_id, timeout, raw)
-    chosen = Options(on_dirty, wait or 0, timeout, config=os.path.abspath(path))
-    result = Starter(Dispatcher(monitor), job, countdown, chosen).resume(record.id)
-    return _finish(monitor, result, job.stop, raw, as_json)
+    source = None if config else run.source_of(record)
+    source = source or Source(Path(os.path.abspath(places.find_config(config))))
+    host = _host(source, timeout, offline, raw, as_json)
+    result = _show(run.resume(host, record, chosen, source), record.request.task_id, raw)
+    return _finish(host, result, raw, as_json)
 
 
-def _policy_of(record: JobRecord) -> Path | None:
-    """The file that the job began with, wherever the caller stands now."""
-    names = [record.options.get("config"), *(os.path.join(record.project, name) for name in places.CONFIG_NAMES)]
-    return next((Path(name) for name in names if name and not name.endswith(".json") and os.path.exists(name)), None)
-
-
-def _check_usage(raw: bool, as_json: bool, timeout: float | None) -> None:
+def _host(source: Source, timeout: float | None, offline: bool, raw: bool, as_json: bool) -> Host:
     if raw and as_json:
         raise click.UsageError("--raw and --json both want stdout.")
-    if timeout == 0:
-        raise click.UsageError("--timeout must be longer than zero.")
-
-
-def _begin(monitor: Monitor, folder: Path, task_id: str, timeout: float | None, raw: bool) -> tuple[Job, Countdown]:
-    job = job_for(monitor, folder, timeout_seconds=timeout)
-    on_progress = output.progress if os.isatty(2) else partial(_log_progress, task_id)
-    job = replace(job, stop=stop_on_signals(), on_progress=on_progress, on_stdout=_pass_on if raw else job.on_stdout)
+    table, project = loading.opened(source.path, is_a_table=source.is_a_table)
+    dispatcher = Dispatcher(Monitor(table, project, offline=offline))
     click.get_current_context().with_resource(awake.skipping_suspensions())
-    countdown = Countdown(job)
+    countdown = Countdown(timeout or table.settings.run.timeout_seconds, stop_on_signals())
     output.never_outlast(countdown.must_end)
-    return job, countdown
+    return Host(dispatcher, countdown)
 
 
-def _log_progress(task_id: str, line: str) -> None:
-    """Add the time and the task id, because a log is read hours later and may mix the lines of several jobs."""
-    output.progress(" ".join([rfc3339(time.time()), *[f"[{task_id}]"] * bool(task_id), line]))
+def _show(events: run.Events, task_id: str, raw: bool) -> RunResult:
+    """Off a terminal each line has the time and the task id, as a log is read hours later and may mix several jobs."""
+    task, is_a_log = f"[{task_id}] " if task_id else "", not os.isatty(2)
+    with closing(events):
+        while not isinstance(event := next(events), RunResult):
+            if isinstance(event, Notice):
+                output.progress(f"{rfc3339(time.time())} {task}{event.text}" if is_a_log else event.text)
+            elif isinstance(event, Printed) and raw:
+                _pass_on(event.chunk)
+    return event
 
 
-def _finish(monitor: Monitor, result: RunResult, stop: Stop, raw: bool, as_json: bool) -> int:
+def _finish(host: Host, result: RunResult, raw: bool, as_json: bool) -> int:
+    stop = host.countdown.stop
     if as_json:
         output.print_json(_document(result))
     elif result.answer and not raw:
@@ -213,16 +208,16 @@ def _finish(monitor: Monitor, result: RunResult, stop: Stop, raw: bool, as_json:
         output.write((printable(result.answer, keep="\n\t") if sys.stdout.isatty() else result.answer) + "\n")
     if result.error:
         output.remark(f"turnout: {result.error}")
-        if result.job_id and keep_days(monitor.table):
+        if result.job_id and host.dispatcher.table.settings.jobs.keep_days:
             output.progress(f"see `turnout show {result.job_id}`, or go on with `turnout resume {result.job_id}`")
     if output.results.was_cut:
         output.progress("stdout was not being read, so the output is incomplete.")
-        result = replace(result, outcome=_cut_short(stop)) if result.ok else result
-    return 128 + stop.signal if stop.signal and result.outcome == "interrupted" else result.exit_code
+        result = replace(result, outcome=_cut_short(host)) if result.ok else result
+    return 128 + stop.signal if stop.signal and result.outcome == Outcome.INTERRUPTED else result.exit_code
 
 
-def _cut_short(stop: Stop) -> str:
-    return "interrupted" if stop.signal else "deadline"
+def _cut_short(host: Host) -> str:
+    return str(Outcome.INTERRUPTED if host.countdown.stop.signal else Outcome.DEADLINE)
 
 
 def _prompt(argument: str | None, must_wait: bool, must_end: Callable[[], bool]) -> str | None:
@@ -261,9 +256,6 @@ def _document(result: RunResult) -> dict[str, object]:
         "ok": result.ok,
         **asdict(replace(result, output=None)),
         "output": result.output,
-        "attempts": [
-            {"class" if key == "kind" else key: value for key, value in asdict(each).items()}
-            for each in result.attempts
-        ],
+        "attempts": list(map(attempt_document, result.attempts)),
         "retry_at": rfc3339_or_none(result.retry_at),
     }

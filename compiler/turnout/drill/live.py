@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from turnout.attempt.context import DEADLINE, Hooks, Stop
+from turnout.attempt.context import DEADLINE, Context, Printed, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
@@ -17,7 +17,6 @@ from turnout.drill.plain import Place
 from turnout.drill.scratch import scratch_project
 from turnout.health import checks
 from turnout.jobs.keys import environ_for
-from turnout.jobs.terms import job_for
 from turnout.routing.monitor import Monitor
 from turnout.table.settings import EDIT, FULL, Role
 
@@ -68,15 +67,17 @@ def _try(monitor: Monitor, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     number, printed = os.urandom(5).hex(), bytearray()
     prompt = _WRITE if level in (EDIT, FULL) else _READ if level or adapter.cli else _ANSWER
 
-    def keep(chunk: bytes) -> None:
-        printed.extend(chunk[: _MOST_BYTES - len(printed)])
-
     with scratch_project() as folder, awake.skipping_suspensions():
         (folder / _GIVEN).write_text(f"Ticket number: {number}\n")
-        job = replace(job_for(monitor, folder), stop=stop, role=case.role, on_stdout=keep)
-        job = replace(job, environ=environ_for(job, monitor.table, case.chains[0], adapter, case.model))
-        deadline = awake.now() + 2 * job.limits.first_output_seconds + job.limits.patience_seconds
-        ending = launch(job, adapter, case.model, prompt, deadline, Hooks())
+        settings = monitor.table.settings
+        context = Context(monitor.project, folder, settings, case.role, stop=stop, clock=monitor.clock)
+        context = replace(context, environ=environ_for(context, monitor.table, case.chains[0], adapter, case.model))
+        deadline = awake.now() + 2 * settings.run.first_output_seconds + settings.run.patience_seconds
+        with closing(running := launch(context, adapter, case.model, prompt, deadline)):
+            for sign in running:
+                if isinstance(sign, Printed):
+                    printed += sign.chunk[: _MOST_BYTES - len(printed)]
+        ending = running.ending
         has_copied = _holds_a_copy(folder, number)
     if ending.cut_short == DEADLINE:
         return Verdict(TIMEOUT, message="no answer"), False

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.base import awake, places, process
+from turnout.jobs import history
+from turnout.records.record import HEAD, AttemptRecord, Changed, Discarded, Record
 
-HEAD = ".git/HEAD"  # stands for a commit, or a change of branch
 MOST_FILES = 200_000
 _MOST_COMMITS = 50
 _SECONDS_TO_LOOK = 60
@@ -34,12 +35,7 @@ class Snapshot(NamedTuple):
     files: Mapping[str, _Stamp] | None = None  # those that git does not vouch for
 
 
-class Changes(NamedTuple):
-    files: list[str] | None  # None if the tree is too large to search
-    commits: list[str]
-
-
-class Worktree:
+class Tree:
     """The files around a job's folder. `ours` are folders that Turnout itself writes to, which are left out.
 
     In a repository it asks git what differs from HEAD, so that its size matters little and build output does not count.
@@ -57,14 +53,14 @@ class Worktree:
         paths = list(islice(self._candidates(top), MOST_FILES + 1))
         return Snapshot(taken_at, self._head(), {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
 
-    def changes(self, before: Snapshot) -> Changes:
+    def changes(self, before: Snapshot) -> Changed:
         top, head = self._top(), self._head()
         committed = self._committed(top, before.head, head)
         found, own_output = set(), _own_output()
         deadline, folders = awake.now() + _SECONDS_TO_LOOK, set()
         for path in _each_once(self._candidates(top), before.files or (), committed):
             if awake.now() > deadline:
-                return Changes(None, self.commits(before.head, head))
+                return Changed(None, commits=self._commits(before.head, head))
             if _has_changed(path, before) and _identity(path) not in own_output:
                 found.add(path)
             if before.files is None and not top:
@@ -75,9 +71,22 @@ class Worktree:
         names += [f"{self._name(each)}/" for each in emptied if _was_touched(each, before.taken_at)]
         if head != before.head:  # even if every file is as it was
             names.append(HEAD)
-        return Changes(sorted(names), self.commits(before.head, head))
+        deleted = [self._name(each) for each in found if not os.path.lexists(each)]
+        return Changed(sorted(names), deleted, self._commits(before.head, head))
 
-    def undone(self, names: Iterable[str], head: str, since: float) -> list[str]:
+    def discarded(self, attempt: AttemptRecord, record: Record) -> Discarded:
+        """The attempt's files and commits that someone has thrown away since."""
+        names = set(attempt.changed_files or ())
+        if attempt.kind is None:  # its changes were listed only afterwards
+            names.update(history.edited_files(attempt, record.request.folder))
+        names -= {each for each in attempt.deleted if not os.path.lexists(f"{self._root}/{each}")}  # that is its work
+        ended_at = attempt.started_at + (attempt.duration_seconds or 0)
+        last_seen = max([ended_at, *(each.at for each in attempt.moments.values())])
+        files = self._undone(sorted(names), record.attempts[0].head, last_seen) if names else []
+        commits = [each for each in attempt.commits if not each.startswith("(")]
+        return Discarded(attempt.number, files, [each for each in commits if not self._has(each.partition(" ")[0])])
+
+    def _undone(self, names: Iterable[str], head: str, since: float) -> list[str]:
         """Those of these files that were removed or put back after `since`. `head` is from before they were changed."""
         top = self._top()
         differing = {*self._candidates(top), *self._committed(top, head, self._head())} if top else set()
@@ -87,9 +96,8 @@ class Worktree:
 
         return [name for name in names if name != HEAD and is_undone(os.path.normpath(f"{self._root}/{name}"))]
 
-    def commits(self, old_head: str, new_head: str | None = None) -> list[str]:
+    def _commits(self, old_head: str, new_head: str) -> list[str]:
         """What has become of HEAD, in words, oldest first."""
-        new_head = self._head() if new_head is None else new_head
         (old, _, old_branch), (new, _, new_branch) = old_head.partition(" "), new_head.partition(" ")
         found = []
         if old and new and old_branch != new_branch:
@@ -101,7 +109,7 @@ class Worktree:
             found += (log or b"").decode(errors="replace").splitlines() or [f"(moved back to {new[:7]})"]
         return found
 
-    def is_in_history(self, commit: str) -> bool:
+    def _has(self, commit: str) -> bool:
         return self._git("merge-base", "--is-ancestor", commit, "HEAD") is not None
 
     def _name(self, path: str) -> str:

@@ -1,20 +1,19 @@
 """How the next attempt learns of the earlier ones: from its CLI's own session, a brief, or a list of files. No I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnout.base.text import printable
-from turnout.clis.adapters import Adapter, Adapters
 from turnout.clis.failures import OK
 from turnout.clis.sessions import PastSession
 from turnout.jobs import history
 from turnout.jobs.brief import Work, brief, inert, quotation
-from turnout.jobs.narration import check_in_brief
-from turnout.records.record import AttemptRecord, JobRecord
+from turnout.jobs.narration import check_in_brief, listing
+from turnout.jobs.terms import Terms
+from turnout.records.record import AttemptRecord, Record, standing_changes
+from turnout.routing.route import Route
 
 FILES = "files"
 LONGEST_NOTE = 32 * 1024
-_MOST_FILES_NAMED = 200
 _MOST_DISCARDED_NAMED = 40
 _LONGEST_QUOTATION = 6000
 
@@ -31,47 +30,46 @@ _DISCARDED = "\n\nNote: someone has since discarded some of that work, so look a
 
 class Handoff(NamedTuple):
     prompt: str
-    earlier: AttemptRecord | None = None  # the attempt whose session goes on
-
-    @property
-    def session(self) -> PastSession | None:
-        return _session_of(self.earlier) if self.earlier else None
+    goes_on_from: int | None = None  # the attempt whose session it resumes
+    session: PastSession | None = None
 
 
-def handoff(record: JobRecord, adapter: Adapter, model: str | None, adapters: Adapters, style: str) -> Handoff:
-    """`style` is the setting `run.handoff`."""
-    works = [(each, work) for each in record.attempts if not (work := history.work_of(each, record.folder)).is_empty]
-    broken = {each.facts["resume_failed"] for each in record.attempts if "resume_failed" in each.facts}
-    broken |= {each.facts.get("session_id") for each in record.attempts if each.facts.get("overflowed")}
-    check, gone = _check_note(record), history.discarded(record.attempts)
-    for position, (attempt, _) in reversed(list(enumerate(works))):
-        session, earlier = _session_of(attempt), adapters[attempt.adapter]
-        # One CLI may talk to several vendors, and with `files` none of them is to see another's transcript.
-        is_allowed = style != FILES or (earlier.name, earlier.vendor(attempt.model or "")) == (
-            adapter.name,
-            adapter.vendor(model or ""),
-        )
-        if session and session.id not in broken and adapter.resumes(earlier) and is_allowed:
-            named = f" Do not count on these:\n{listing(gone[:_MOST_DISCARDED_NAMED], inert)}\n"
-            return Handoff(_to_go_on(works[position:], (_DISCARDED + named if gone else "") + check, style), attempt)
-    if gone and works and style != FILES:
-        check = f"{_DISCARDED} What was discarded is not listed above.\n{check}"
+def handoff(record: Record, terms: Terms, route: Route) -> Handoff:
+    style, prompt = terms.limits.handoff, record.request.prompt
+    works, check, gone = _works(record), _check_note(record), history.discarded(record.attempts)
+    if own := own_session(record, terms, route):
+        named = f"{_DISCARDED} Do not count on these:\n{listing(gone[:_MOST_DISCARDED_NAMED], inert)}\n" if gone else ""
+        since = [(each, work) for each, work in works if each.number >= own.number]
+        session = PastSession(str(own.session_id), str(own.session_home))
+        return Handoff(_to_go_on(since, named + check, style), own.number, session)
     if style == FILES:
-        return Handoff(record.prompt + _files_note(record.attempts) + check)
+        return Handoff(prompt + _files_note(record.attempts) + check)
+    if not works:
+        return Handoff(prompt + check)
+    unnamed = f"{_DISCARDED} What was discarded is not listed above.\n" if gone else ""
     opening = "\n\n---\nNote: other agents have already worked on this task."
-    return Handoff(record.prompt + (_with_brief(opening, [work for _, work in works], check) if works else check))
+    return Handoff(prompt + _with_brief(opening, [work for _, work in works], unnamed + check))
 
 
-def listing(changed: Sequence[str], escape: Callable[[str], str] = printable) -> str:
-    lines = [f"- {escape(name)}" for name in changed[:_MOST_FILES_NAMED]]
-    if more := len(changed) - len(lines):
-        lines.append(f"- and {more:,} more")
-    return "\n".join(lines)
+def own_session(record: Record, terms: Terms, route: Route) -> AttemptRecord | None:
+    """The latest attempt whose session the route's CLI can go on in."""
+    adapter = terms.adapters[str(route.adapter)]
+    broken = {each.session_id if each.overflowed else each.resume_failed for each in record.attempts}
+    for attempt, _ in reversed(_works(record)):
+        earlier = terms.adapters[attempt.adapter]
+        # One CLI may talk to several vendors, and with `files` none of them is to see another's transcript.
+        is_same_vendor = earlier.vendor(attempt.model or "") == adapter.vendor(route.model or "")
+        is_allowed = terms.limits.handoff != FILES or (earlier.name == adapter.name and is_same_vendor)
+        is_kept = attempt.session_id and attempt.session_home is not None and attempt.session_id not in broken
+        if is_kept and is_allowed and adapter.resumes(earlier):
+            return attempt
+    return None
 
 
-def _session_of(attempt: AttemptRecord) -> PastSession | None:
-    session, home = attempt.facts.get("session_id"), attempt.facts.get("session_home")
-    return PastSession(session, home) if session and home is not None else None
+def _works(record: Record) -> list[tuple[AttemptRecord, Work]]:
+    """The attempts that did anything."""
+    works = ((each, history.work_of(each, record.request.folder)) for each in record.attempts)
+    return [(attempt, work) for attempt, work in works if not work.is_empty]
 
 
 def _to_go_on(works: Sequence[tuple[AttemptRecord, Work]], check: str, style: str) -> str:
@@ -80,7 +78,8 @@ def _to_go_on(works: Sequence[tuple[AttemptRecord, Work]], check: str, style: st
     opening = f"Go on with the task above. Your last turn {own.ending}."
     told = [] if style == FILES else [work for _, work in since]
     files = _files_note([each for each, _ in since]) if style == FILES else ""
-    opening += " Since then, other agents have worked on it." * bool(told)
+    if told:
+        opening += " Since then, other agents have worked on it."
     if attempt.kind is None:  # a power cut may have taken the end of its session, which our record still has
         opening += " You may not remember the end of that turn."
         told.insert(0, own._replace(agent="Your last turn"))
@@ -93,7 +92,7 @@ def _with_brief(opening: str, works: Sequence[Work], check: str) -> str:
 
 
 def _files_note(attempts: Sequence[AttemptRecord]) -> str:
-    changed = history.changed_files(each for each in attempts if each.kind != OK)
+    changed = standing_changes([each for each in attempts if each.kind != OK])
     if changed == []:
         return ""
     files = "It may have changed files." if changed is None else f"It changed these files:\n{listing(changed, inert)}"
@@ -103,7 +102,7 @@ def _files_note(attempts: Sequence[AttemptRecord]) -> str:
     )
 
 
-def _check_note(record: JobRecord) -> str:
+def _check_note(record: Record) -> str:
     if (check := history.failed_check(record)) is None:
         return ""
     output = quotation(check.output).encode(errors="replace")[-_LONGEST_QUOTATION:].decode(errors="ignore")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.attempt.context import Job
+from turnout.attempt.context import Context
 from turnout.base import secrets
 from turnout.clis.adapters import Adapter, Adapters
 from turnout.clis.cli import Call
@@ -19,20 +19,20 @@ _OURS = ("TURNOUT_STATE_URL", "BERNSTEIN_AUDIT_KEY_PATH")
 _NOT_ONLY_FOR_MODELS = r"(GH|GITHUB|GITLAB)_TOKEN|AWS_(ACCESS|SECRET|SESSION)_\w+|GOOGLE_APPLICATION_CREDENTIALS"
 
 
-def environ_for(job: Job, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
+def environ_for(context: Context, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
     """The job's environment, less what is not for this element's agent. It reads the CLIs' settings files."""
     declared, chain = table.settings.adapters, table.find(role)
-    adapters, own = Adapters(declared), _keys_of(adapter, model or "", job)
+    adapters, own = Adapters(declared), _keys_of(adapter, model or "", context)
     theirs = {name for each in declared for name in _named_in_the_policy(adapters[each])}
     for each in chain.elements if isinstance(chain, Chain) else ():
-        keys = _keys_of(other := adapters[each.adapter], each.model, job)
+        keys = _keys_of(other := adapters[each.adapter], each.model, context)
         # A program that Turnout does not know, and that names no key, may use that of its model's vendor.
         if own or adapter.cli or adapter.speaks or not _is_same_vendor(model or "", other, each.model, keys):
             theirs.update(keys)
     ours = {*_OURS, *secrets.REFERENCE.findall(table.settings.state.url)}
-    needed = {*own, *secrets.REFERENCE.findall(" ".join(adapter.env.values())), *job.role.pass_env}
+    needed = {*own, *secrets.REFERENCE.findall(" ".join(adapter.env.values())), *context.role.pass_env}
     withheld = ({name for name in theirs if not re.fullmatch(_NOT_ONLY_FOR_MODELS, name)} | ours) - needed
-    return {name: value for name, value in job.environ.items() if name not in withheld}
+    return {name: value for name, value in context.environ.items() if name not in withheld}
 
 
 def _named_in_the_policy(adapter: Adapter) -> Iterator[str]:
@@ -43,12 +43,12 @@ def _named_in_the_policy(adapter: Adapter) -> Iterator[str]:
                 yield taken
 
 
-def _keys_of(adapter: Adapter, model: str, job: Job) -> list[str]:
+def _keys_of(adapter: Adapter, model: str, context: Context) -> list[str]:
     if not (cli := adapter.cli or adapter.speaks):
         return list(adapter.key_env)
-    call = Call(model, adapter.arguments(model), job.environ, job.folder, declared=adapter.env)
+    call = Call(model, adapter.arguments(model), context.environ, context.folder, declared=adapter.env)
     with suppress(ConfigError):
-        call = call._replace(environ=adapter.environment(job.environ))
+        call = call._replace(environ=adapter.environment(context.environ))
     with suppress(Unreadable):
         return [*adapter.key_env, *cli.keys(call)]
     # Its settings are broken, so ask what it would use with none.

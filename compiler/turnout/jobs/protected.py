@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import dropwhile, pairwise, takewhile
@@ -15,8 +14,9 @@ from turnout.base import places
 from turnout.base.checkouts import counterpart, up_to_the_top
 from turnout.errors import ConfigError
 from turnout.jobs import history
-from turnout.records.record import JobRecord
-from turnout.table.model import Table
+from turnout.jobs.terms import Terms
+from turnout.records.record import Record
+from turnout.table.settings import READ, Settings
 
 ABSENT = ""
 _MOST_BYTES = 4 * 1024 * 1024
@@ -33,23 +33,23 @@ Digests = dict[str, str]  # by a name for people
 
 
 class Protected:
-    """`source` is the policy or the table that the job runs under. `schema` is the role's `output_schema`."""
+    """Keeps watch on one job's. A role that only reads can change none of them, so it has none."""
 
-    def __init__(
-        self, folder: Path, project: Path, table: Table, source: str | None, check: Sequence[str], schema: object
-    ) -> None:
-        self._folder, self._project, self._table, self._source, self._check = folder, project, table, source, check
+    def __init__(self, terms: Terms, project: Path, settings: Settings) -> None:
+        request, schema = terms.request, terms.declared.output_schema
+        self._folder, self._project, self._settings = request.folder, project, settings
+        self._source, self._check, self._only_reads = request.source, terms.role.check, terms.role.level == READ
         self._schema = project / os.path.expanduser(schema) if isinstance(schema, str) else None
 
     def digests(self) -> Digests:
-        return self._policies() | self._scripts()
+        return {} if self._only_reads else self._policies() | self._scripts()
 
-    def changed_by(self, record: JobRecord, *, was_killed: bool) -> dict[str, str]:
+    def changed_by(self, record: Record, *, was_killed: bool) -> dict[str, str]:
         """What the last attempt did to these files: the digest with which it left each one that it changed."""
-        *earlier, attempt = record.attempts
-        before, policies, scripts = attempt.facts.get("protected", {}), self._policies(), self._scripts()
+        attempt = record.attempts[-1]
+        before, policies, scripts = attempt.protected, self._policies(), self._scripts()
         # If a script was not there at first, then to write it is part of the task.
-        at_first = ChainMap(*(each.facts.get("protected", {}) for each in earlier), before)
+        at_first = {name: digest for each in reversed(record.attempts) for name, digest in each.protected.items()}
         now = policies | {name: digest for name, digest in scripts.items() if at_first.get(name)}
         changed = {name: digest for name, digest in now.items() if before.get(name, digest) != digest}
         if was_killed:  # nobody saw it end, so a change may have come long after
@@ -61,22 +61,22 @@ class Protected:
             if name not in policies or history.may_have_edited(attempt, name) or not self._has_same_settings(name)
         }
 
-    def still_changed(self, record: JobRecord) -> list[str]:
+    def still_changed(self, record: Record) -> list[str]:
         """The files that are as an agent of this job left them, and not as that agent found them."""
         found: Digests = {}
         left = set()
         for attempt in record.attempts:
-            for name, digest in attempt.facts.get("tampered", {}).items():
-                found.setdefault(name, attempt.facts["protected"][name])
+            for name, digest in attempt.tampered.items():
+                found.setdefault(name, attempt.protected[name])
                 left.add((name, digest))
-        now = self.digests() if left else {}
+        now = self._policies() | self._scripts() if left else {}
         return [name for name in found if (name, now.get(name)) in left and now[name] != found[name]]
 
     def _policies(self) -> Digests:
         """A new file that the next job would find first counts too."""
         folders = [each for each in (*up_to_the_top(self._folder), self._project) if each.is_relative_to(self._project)]
         paths = [each / name for each in folders for name in places.CONFIG_NAMES]
-        paths += [Path(self._source)] if self._source else []
+        paths += [self._source.path] if self._source else []
         return {os.path.relpath(each, self._folder): _digest(_read(each)) for each in paths}
 
     def _scripts(self) -> Digests:
@@ -90,7 +90,7 @@ class Protected:
         from turnout.policy.compiler import compile_policy  # only a changed policy pays for the import
 
         with suppress(ConfigError):
-            return compile_policy(_read(self._folder / name) or b"", name).table.settings == self._table.settings
+            return compile_policy(_read(self._folder / name) or b"", name).table.settings == self._settings
         return False
 
     def _scripts_of(self, words: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:

@@ -1,313 +1,365 @@
-"""Running one job to its end: route, attempt, check, and after a failure route again."""
+"""A job from its start to its end. Every way in calls `start` or `resume`, and shows the events that they yield.
 
-from dataclasses import asdict, replace
-from functools import partial
+Both lead to one loop: choose a step (`steps.py`), do it, and add its events to the record. The last thing that they
+yield is the run's result. To close them early ends the agent, and leaves a job that can be resumed.
+"""
+
+import os
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from copy import copy
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from turnout.attempt.context import DEADLINE, INTERRUPTED, Ending, Hooks, Job
-from turnout.base import awake, locks, places
-from turnout.base.text import count, quoted
+from turnout.attempt.context import Context, Ending, Notice, Pulse, Started, Stop
+from turnout.attempt.launch import launch
+from turnout.base import awake, locks, places, process, secrets
+from turnout.base.text import count
 from turnout.base.times import rfc3339_or_none
-from turnout.clis.failures import OK, TASK_FAILED, Verdict
+from turnout.clis.events import Text, ToolResult
+from turnout.clis.failures import OK, Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import check as acceptance
-from turnout.jobs import dirty, history, keys, leftovers, narration
-from turnout.jobs.attempts import Launched, Workplace
-from turnout.jobs.changes import Worktree
-from turnout.jobs.countdown import Countdown
-from turnout.jobs.denials import fix_for
-from turnout.jobs.handoff import Handoff, handoff
-from turnout.jobs.health import RunHealth
+from turnout.jobs import check, health, keys, narration
+from turnout.jobs.changes import Snapshot, Tree
+from turnout.jobs.handoff import handoff
 from turnout.jobs.protected import Protected
-from turnout.jobs.terms import STOP, STRICT, Options, adapters_of, role_for
-from turnout.records.record import RUNNING, WAITING
-from turnout.records.results import Attempt, Check, RunResult, Usage
-from turnout.records.store import JobStore
-from turnout.records.writer import JobWriter
+from turnout.jobs.steps import CatchUp, Examine, Launch, Situation, Step, Wait, next_step
+from turnout.jobs.terms import Terms, refuse_more_power, terms_of
+from turnout.records.database import Unusable
+from turnout.records.locks import TaskLock
+from turnout.records.record import (
+    ACTIVE,
+    WAITING,
+    CaughtUp,
+    Changed,
+    Checking,
+    Denied,
+    Ended,
+    Event,
+    Finished,
+    Launching,
+    Record,
+    Refused,
+    Resumed,
+    Unshared,
+    Waiting,
+)
+from turnout.records.request import STOP, STRICT, Options, Request, Source
+from turnout.records.results import Outcome, RunResult
+from turnout.records.store import JobStore, finished, project_key
+from turnout.records.writer import Writer
 from turnout.routing import missing_programs
-from turnout.routing.dispatcher import Dispatcher
+from turnout.routing.dispatcher import Dispatcher, Overtaken
 from turnout.routing.route import Route
-from turnout.table.model import Chain
-from turnout.table.settings import DEFAULT_ROLE, READ
 
-_REFUSED, _NO_ATTEMPT_LEFT = "no_healthy_provider", "no_attempt_left"
-_CHECK_FAILED, _BLOCKED = "check_failed", "blocked"
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0  # between looks at health, which a release or a trial may change
+# If an agent fails and prints less plain text than this, the text is taken for an error or a banner, not for work.
+_SHORTEST_REPORT = 200
+
+Events = Generator[Event | RunResult, None, None]
 
 
-class Run:
-    """One process's part of a job. After a resume, the record also holds the attempts of earlier runs."""
+class Countdown:
+    """When a run must end, counted from when this is made. Times are on the clock of `awake`."""
 
-    _record: JobWriter
+    def __init__(self, seconds: float, stop: Stop) -> None:
+        self.stop, self._ends_at = stop, awake.now() + seconds
+        self.seconds_waited = 0.0  # for a provider to come back, which does not count against the deadline
 
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        store: JobStore,
-        job: Job,
-        role: str,
-        task_id: str,
-        options: Options,
-        countdown: Countdown,
-    ) -> None:
-        monitor, chain = dispatcher.monitor, dispatcher.table.resolve(role)
-        if not (adapters := adapters_of(monitor, role)):
-            raise ConfigError(f"role_model_policy names no `cli` or `provider` for role {quoted(role)}.")
-        self.role = role_for(monitor, role, options, job.on_progress)
-        self._job = job = replace(job, role=self.role, primary=adapters[0] if job.limits.project_instructions else None)
-        self._dispatcher, self._monitor, self._countdown = dispatcher, monitor, countdown
-        self._role_name, self._task_id, self._options = role, task_id, options
-        entries = dispatcher.table.settings.roles
-        entry = DEFAULT_ROLE if role not in entries and DEFAULT_ROLE in entries else role
-        self._advise = partial(fix_for, entry=entry, role=dispatcher.table.role(role), level=self.role.level)
-        self._health = RunHealth(dispatcher, job, chain, countdown) if isinstance(chain, Chain) else None
+    @property
+    def deadline(self) -> float:
+        return self._ends_at + self.seconds_waited
+
+    def must_end(self) -> bool:
+        return bool(self.stop.signal) or awake.now() >= self.deadline
+
+
+class Host(NamedTuple):
+    """What the way in provides, and no record keeps."""
+
+    dispatcher: Dispatcher
+    countdown: Countdown
+    environ: Mapping[str, str] = os.environ
+
+
+def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
+    """With `or_resume`, an unfinished job of the same task goes on instead. Raises ConfigError."""
+    table, project = host.dispatcher.table, host.dispatcher.monitor.project
+    request.check()
+    refuse_more_power(request, table)
+    if or_resume and not request.task_id:
+        raise ConfigError("To resume a task, give its task id. To resume a job by its own id, use `resume`.")
+    terms, store = terms_of(request, table, project), JobStore(project)
+    with ExitStack() as held:
+        task = yield from _alone(host, held, store.key, request.task_id)
+        past, why_not = _unfinished_job(store, request) if or_resume else (None, None)
+        if past and not why_not:
+            try:
+                yield from _take_over(host, task, past, Resumed(terms.request.options, request.source))
+                return
+            except Unusable as error:  # a job never fails because of its record
+                why_not = f"cannot be taken over: {error.reason}"
+        if past:
+            yield Notice(f"starting a new job, as job {past.id} {why_not}")
+        with store.create(terms.request, terms.role.level, table.settings.jobs.keep_days, host.environ) as writer:
+            yield from Job(host, terms, store, writer, task).run()
+
+
+def resume(host: Host, record: Record, options: Options, source: Source) -> Events:
+    """Go on with a job that has not ended `ok`. `host` must route by `source`. Raises ConfigError."""
+    if record.state == Outcome.OK:
+        raise finished(record.id)
+    with ExitStack() as held:
+        task = yield from _alone(host, held, project_key(Path(record.project)), record.request.task_id)
+        # Whoever names a job that `on_dirty` has stopped was told why, and wants it to go on.
+        yield from _take_over(host, task, record, Resumed(options, source, record.state == Outcome.DIRTY))
+
+
+def source_of(record: Record) -> Source | None:
+    """The file that a job ran under. If that is gone, its project's policy."""
+    source, usual = record.request.source, places.config_in(Path(record.project))
+    if source and os.path.exists(source.path):
+        return source
+    return Source(usual) if usual else None
+
+
+def _alone(host: Host, held: ExitStack, project: str, task_id: str) -> Generator[Event, None, TaskLock]:
+    """Keeps other runs of the task out, and ends what a killed one has left."""
+    held.enter_context(awake.skipping_suspensions())
+    folders = [places.state_home() / "turnout", host.dispatcher.journal.log.folder]
+    task = held.enter_context(closing(TaskLock(folders, project, task_id)))
+    if ended := sum(map(process.end_marked, task.marks_left)):
+        yield Notice(f"ended {count(ended, 'command')} that the task's last run had left running")
+    return task
+
+
+def _unfinished_job(store: JobStore, request: Request) -> tuple[Record | None, str | None]:
+    """The latest job of this task, or else of its id, and why that is not to be resumed, if it is not."""
+    folder, same_prompt = os.path.realpath(request.folder), store.of_task(request.task_id, request.role, request.prompt)
+    same = next((each for each in same_prompt if os.path.realpath(each.request.folder) == folder), None)
+    past = same or next(store.of_task(request.task_id, request.role), None)
+    if past is None or past.state == Outcome.OK:
+        return None, None
+    if same is None:
+        return past, f"had another {'folder' if past.request.prompt == request.prompt else 'prompt'}"
+    # A nightly task must not be stuck for ever with a job that cannot succeed.
+    if past.state == Outcome.TASK_FAILED and past.attempts and past.attempts[-1].certain:
+        return past, "failed through its task"
+    if past.state not in ACTIVE and sum(each.failed_runs for each in past.attempts) > 1:
+        return past, "has already had a second try, and failed again"
+    return past, None
+
+
+def _take_over(host: Host, task: TaskLock, record: Record, resumed: Resumed) -> Events:
+    table, project, request = host.dispatcher.table, host.dispatcher.monitor.project, record.request
+    if not request.folder.is_dir():
+        raise ConfigError(f"Job {record.id} cannot go on: its folder {request.folder} is gone.\n  Start a new job.")
+    request = request._replace(options=resumed.options.over(request.options), source=resumed.source)
+    # This raises if the job cannot go on. It comes first, so that such a job's record is left untouched.
+    terms, store = terms_of(request, table, project, ceiling=record.level), JobStore(project)
+    with store.take_over(record.id, table.settings.jobs.keep_days, host.environ) as writer:
+        yield from Job(host, terms, store, writer, task).run(resumed)
+
+
+class Job:
+    """Does the steps of one run. All that it learns goes into the record, as events."""
+
+    def __init__(self, host: Host, terms: Terms, store: JobStore, writer: Writer, task: TaskLock) -> None:
+        monitor, folder, settings = host.dispatcher.monitor, terms.request.folder, host.dispatcher.table.settings
+        self._terms, self._store, self._writer, self._record, self._task = terms, store, writer, writer.record, task
+        self._dispatcher, self._countdown = host.dispatcher.in_folder(folder), host.countdown
+        primary = terms.servers[0] if settings.run.project_instructions else None
+        self._context = Context(
+            monitor.project, folder, settings, terms.role, primary, host.environ, host.countdown.stop, monitor.clock
+        )
         homes = places.state_home() / "turnout", places.cache_home() / "turnout"
-        table, schema = dispatcher.table, dispatcher.table.role(role).output_schema
-        protected = Protected(job.folder, job.project, table, options.config, self.role.check, schema)
-        self._place = Workplace(
-            Worktree(job.folder, [dispatcher.journal.log.folder, Path(store.folder), *homes], job.environ),
-            None if self.role.level == READ else protected,
-            lambda job_id, since: store.has_company(job_id, str(job.folder), since),
-        )
-        self._attempts: list[Attempt] = []
-        self._attempts_left, self._check_retries = job.limits.max_attempts, self.role.check_retries
-        self._last_route: Route | None = None
-        self._changed: list[str] | None = []  # by this run's failed attempts
-        self._unplaced: tuple[Route, Ending] | None = None  # the last failure whose cause Turnout did not recognise
-        self._check: Check | None = None
-        self._reached_its_check = False  # and was cut short there
-        self._objection: str | None = None  # why only the agent's own session may go on with an earlier run's work
+        self._tree = Tree(folder, [host.dispatcher.journal.log.folder, Path(store.folder), *homes], host.environ)
+        self._protected = Protected(terms, monitor.project, settings)
 
-    def execute(self, record: JobWriter, *, may_hand_over: bool = False) -> RunResult:
-        """With `may_hand_over`, what earlier runs left unfinished may go to another agent, despite `on_dirty`."""
-        self._record = record
-        record.on_event = self._options.on_event
+    def run(self, *opening: Event) -> Events:
+        record, terms = self._record, self._terms
+        for event in (*opening, *map(Notice, terms.warnings)):
+            yield from self._add(event)
         with locks.giving_up_when(self._countdown.must_end):
-            result = self._take_over(may_hand_over) if record.taken_over else None
-            while result is None:
-                route = self._next_route()
-                result = route if isinstance(route, RunResult) else self._after(route, self._attempt(route))
-            if self._has_failed_by_itself(result):
-                record.note({"failed_runs": record.read().attempts[-1].facts.get("failed_runs", 0) + 1})
-            whole = record.read()
-            changed, check = history.all_changed_files(whole), asdict(self._check) if self._check else None
-            record.finish(result.outcome, answer=result.answer, error=result.error, changed_files=changed, check=check)
-        if not result.ok:
-            self._announce_failure(result, len(whole.attempts))
-        if result.outcome in (_REFUSED, _NO_ATTEMPT_LEFT):  # after the record is closed, which must not keep the PATH
-            advice = missing_programs.advice(
-                adapters_of(self._monitor, self._role_name), self._job.project, self._job.environ
-            )
-            result = replace(result, error="\n".join(filter(None, [result.error, advice])))
-        all_changed = None if changed is None else tuple(changed)
-        return replace(result, job_id=record.id, usage=Usage(**whole.usage), all_changed_files=all_changed)
+            while not record.run.finished:
+                step = next_step(record, terms, self._situation(record))
+                with closing(self._do(step)) as events:
+                    for event in events:
+                        yield from self._add(event)
+        yield self._result()
 
-    def _take_over(self, may_hand_over: bool) -> RunResult | None:
-        """Catch up with what has happened since the last run. Returns the job's result, if that needs no agent."""
+    def _add(self, event: Event) -> Iterator[Event]:
+        if isinstance(event, Started | Checking):
+            self._task.note(event.mark)
+        for kept in self._writer.add(event):
+            yield kept
+            yield from map(Notice, narration.progress(kept, self._record, self._context.clock()))
+
+    def _situation(self, record: Record) -> Situation:
+        countdown = self._countdown
+        return Situation(
+            now=self._context.clock(),
+            outlook=cache(lambda: health.outlook(self._dispatcher, record)[0]),
+            is_stopped=bool(countdown.stop.signal),
+            is_late=awake.now() >= countdown.deadline,
+            seconds_waited=countdown.seconds_waited,
+            tampered=self._protected.still_changed(record),
+        )
+
+    def _do(self, step: Step) -> Generator[Event, None, None]:
+        match step:
+            case CatchUp():
+                yield from self._catch_up()
+            case Launch(route):
+                yield from self._dispatch(route)
+            case Examine(answer):
+                yield from check.examine(self._context, answer, self._countdown.deadline)
+            case Wait(until):
+                yield from self._wait(until)
+            case Finished():
+                yield step
+
+    def _catch_up(self) -> Iterator[Event]:
         record = self._record
-        if not (attempts := record.read().attempts):
-            return None
-        if ended := leftovers.end_processes(attempts[-1].facts.get("mark") or ""):
-            self._job.on_progress(f"ended {count(ended, 'command')} that its last run had left running")
-        if "changed_files" not in attempts[-1].facts:
-            self._place.note_changes(record, leftovers.snapshot_before(attempts[-1]), was_killed=True)
-        self._note_what_was_discarded()
-        if not may_hand_over:
-            self._objection = dirty.objection_on_resuming(self._options.on_dirty, record.read())
-        answer = history.unchecked_answer(record.read())
-        return self._tampering("") if answer is None else self._after_success(answer)
+        for last in record.attempts[-1:]:
+            if ended := process.end_marked(last.check_mark or last.mark or ""):
+                yield Notice(f"ended {count(ended, 'command')} that its last run had left running")
+            if not last.was_compared:
+                yield self._changes(Snapshot(last.started_at, last.head), was_killed=True)
+        for attempt in record.attempts:
+            gone = self._tree.discarded(attempt, record)
+            if [*gone.files, *gone.commits] != [*attempt.discarded_files, *attempt.discarded_commits]:
+                yield gone
+        yield CaughtUp()
 
-    def _note_what_was_discarded(self) -> None:
-        job = self._record.read()
-        for attempt in job.attempts:
-            gone = leftovers.discarded(attempt, job.attempts[0], job.folder, self._place.tree)
-            if any(names != attempt.facts.get(kind, []) for kind, names in gone.items()):
-                self._record.note(gone, attempt.number)
-                self._record.note({"answer": None})  # it may tell of work that is gone
+    def _wait(self, until: float) -> Iterator[Event]:
+        if self._record.state != WAITING:
+            yield Waiting(until)
+        started = awake.now()
+        time.sleep(min(max(until - self._context.clock(), _SHORTEST_PAUSE), _LONGEST_PAUSE))
+        self._countdown.seconds_waited += awake.now() - started
 
-    def _has_failed_by_itself(self, result: RunResult) -> bool:
-        """Whether the work was at fault, or its check. A changed policy or script waits for a person instead."""
-        is_stuck_in_its_check = result.outcome == DEADLINE and self._reached_its_check
-        return (result.outcome in (TASK_FAILED, _CHECK_FAILED, _BLOCKED) or is_stuck_in_its_check) and not (
-            self._place.protected and self._place.protected.still_changed(self._record.read())
+    def _dispatch(self, chosen: Route | None) -> Iterator[Event]:
+        """The receipt is written only if the table still makes the choice that the step was based on."""
+        record, dispatcher, request = self._record, self._dispatcher, self._record.request
+        avoided = health.outlook(dispatcher, record)[1] if record.run.tries else {}
+        try:
+            route, plan = dispatcher.dispatch(
+                request.role, request.task_id, avoided, chosen.chosen_index if chosen else -1
+            )
+        except Overtaken:
+            return
+        except NoHealthyProvider as refusal:
+            yield Refused(Outcome.NO_HEALTHY_PROVIDER, str(refusal), refusal.retry_at)
+            return
+        except ReceiptError as error:
+            gave_up = Outcome.INTERRUPTED if self._context.stop.signal else Outcome.DEADLINE
+            yield Refused(gave_up if isinstance(error.__cause__, locks.GaveUp) else Outcome.NO_RECEIPT, str(error))
+            return
+        try:
+            yield from map(Notice, narration.dispatch(route, plan, record))
+            yield from self._attempt(route)
+        except BaseException:
+            if route.lease:
+                dispatcher.monitor.give_back(route.lease)
+            raise
+
+    def _attempt(self, route: Route) -> Iterator[Event]:
+        record, terms, reporter = self._record, self._terms, health.Reporter(self._dispatcher, route)
+        adapter, handed, before = (
+            terms.adapters[str(route.adapter)],
+            handoff(record, terms, route),
+            self._tree.snapshot(),
         )
-
-    def _announce_failure(self, result: RunResult, attempts: int) -> None:
-        last = self._attempts[-1] if self._attempts else None
-        self._notify(
-            "job_failed",
-            outcome=result.outcome,
-            attempts=attempts,
-            adapter=last and last.adapter,
-            model=last and last.model,
-            retry_at=rfc3339_or_none(result.retry_at),
+        environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
+        self._writer.learn(secrets.marking_references(environ, adapter.env.values()))
+        started = time.monotonic()
+        yield Launching(
+            adapter.name,
+            route.model,
+            route.receipt,
+            route.decision_hash,
+            handed.goes_on_from,
+            before.head,
+            self._protected.digests(),
+            hides_calls=bool(adapter.speaks and adapter.speaks.tools_unseen),
         )
+        running = launch(
+            replace(self._context, environ=environ),
+            adapter,
+            route.model,
+            handed.prompt,
+            self._countdown.deadline,
+            handed.session,
+            has_fallback=lambda verdict: self._would_go_on(verdict, before),
+        )
+        with closing(running):
+            for sign in running:
+                if isinstance(sign, Pulse):
+                    reporter.pulse(sign)
+                    continue
+                yield sign
+                if isinstance(sign, ToolResult) and sign.denied and (call := record.attempts[-1].call(sign.id)):
+                    yield Denied(narration.denial(call, record, terms))
+        seconds = round(time.monotonic() - started, 3)
+        yield self._changes(before)
+        yield from self._plain_report(running.ending)
+        yield Ended(running.ending, seconds)
+        reporter.end(record)
+        if not reporter.is_known:
+            yield Unshared()
+        if not (last := record.attempts[-1]).certain:
+            self._notify("uncertain_failure", adapter=last.adapter, model=last.model, exit_code=last.exit_code)
+
+    def _would_go_on(self, verdict: Verdict, before: Snapshot) -> bool:
+        """Whether another attempt would start at once, if the running one were ended now with this verdict."""
+        trial, run = copy(self._record), self._record.run
+        trial.attempts = [*trial.attempts[:-1], copy(trial.attempts[-1])]
+        trial.run = replace(run, tries=list(run.tries), health_knows=False)
+        minds_changes = trial.request.options.on_dirty in (STOP, STRICT)
+        trial.add(self._tree.changes(before) if minds_changes else Changed([]))
+        trial.add(Ended(Ending(replace(verdict, observed_at=self._context.clock()))))
+        step, last = next_step(trial, self._terms, self._situation(trial)), trial.attempts[-1]
+        route = step.route if isinstance(step, Launch) else None
+        return route is not None and (route.adapter, route.model) != (last.adapter, last.model)
+
+    def _changes(self, before: Snapshot, *, was_killed: bool = False) -> Changed:
+        record, changes = self._record, self._tree.changes(before)
+        is_shared = changes.changed_files and self._store.has_company(record.id, record.request.folder, before.taken_at)
+        tampered = self._protected.changed_by(record, was_killed=was_killed)
+        return changes._replace(shared_folder=bool(is_shared), tampered=tampered)
+
+    def _plain_report(self, ending: Ending) -> Iterator[Event]:
+        """What an agent that prints no events has said, if the next one should hear it."""
+        attempt, said, message = self._record.attempts[-1], ending.answer.strip(), ending.verdict.message
+        is_work = ending.verdict.kind == OK or len(said) - len(message) >= _SHORTEST_REPORT
+        has_said = any(isinstance(each, Text) for each in attempt.events)
+        if said and not has_said and (is_work or (attempt.changed_files and said != message)):
+            yield Text(said)
+
+    def _result(self) -> RunResult:
+        result, context = self._record.result(), self._context
+        if not result.ok:
+            last = result.attempts[-1] if result.attempts else None
+            self._notify(
+                "job_failed",
+                outcome=result.outcome,
+                attempts=len(self._record.attempts),
+                adapter=last and last.adapter,
+                model=last and last.model,
+                retry_at=rfc3339_or_none(result.retry_at),
+            )
+        if result.outcome in (Outcome.NO_HEALTHY_PROVIDER, Outcome.NO_ATTEMPT_LEFT):
+            # It shows the PATH, which the record must not keep.
+            advice = missing_programs.advice(self._terms.servers, context.project, context.environ)
+            result = replace(result, error="\n".join(filter(None, [result.error, advice])))
+        return result
 
     def _notify(self, event: str, **facts: object) -> None:
         """The facts leave this machine. So they are ids, outcomes and counts, and never a message or a file name."""
-        ids = {"job_id": self._record.id, "task_id": self._task_id, "role": self._role_name}
-        self._monitor.notifier.send(event, self._job.clock(), **ids, **facts)
-
-    def _next_route(self) -> Route | RunResult:
-        health, stop = self._health, self._job.stop
-        while not stop.signal:
-            if self._unplaced and health and not (health.has_route() or self._wait_for_a_return()):
-                if stop.signal:
-                    break
-                return self._conclude(*self._unplaced)
-            try:
-                avoided = health.avoided() if health else {}
-                route, plan = self._dispatcher.dispatch(self._role_name, self._task_id, avoided)
-            except ReceiptError as error:
-                if isinstance(error.__cause__, locks.GaveUp):
-                    return self._result(INTERRUPTED if stop.signal else DEADLINE, str(error))
-                return self._result("no_receipt", str(error))
-            except NoHealthyProvider as refusal:
-                if not self._wait_for_a_return() and not stop.signal:
-                    return self._result(_REFUSED, str(refusal), retry_at=refusal.retry_at)
-            else:
-                if self._objection and not self._handoff(route).session:
-                    if route.lease:
-                        self._monitor.give_back(route.lease)
-                    return self._result(dirty.DIRTY, self._objection)
-                for line in narration.start(route, plan, self._last_route):
-                    self._job.on_progress(line)
-                self._last_route = route
-                return route
-        return self._result(INTERRUPTED, "Interrupted.")
-
-    def _wait_for_a_return(self) -> bool:
-        if not (self._health and self._options.wait):
-            return False
-        self._record.set_state(WAITING)
-        is_back = self._health.wait_for_a_return(self._options.wait)
-        self._record.set_state(RUNNING)
-        self._note_what_was_discarded()
-        return is_back
-
-    def _handoff(self, route: Route) -> Handoff:
-        adapters, style = self._monitor.adapters, self._job.limits.handoff
-        return handoff(self._record.read(), adapters[str(route.adapter)], route.model, adapters, style)
-
-    def _attempt(self, route: Route) -> Ending:
-        job, record, health = self._job, self._record, self._health
-        adapter = self._monitor.adapters[str(route.adapter)]
-        try:
-            handed = self._handoff(route)
-            environ = keys.environ_for(job, self._dispatcher.table, self._role_name, adapter, route.model)
-            job = replace(job, environ=environ)
-            launched = Launched(job, self._advise, record, route, adapter, handed, self._place)
-            hooks = Hooks(has_fallback=partial(self._has_fallback, route, launched))
-            hooks = hooks._replace(on_tick=health.reporter(route)) if health else hooks
-            if handed.session:
-                job.on_progress("  it goes on in its own session")
-            ending, attempt = launched.run(self._countdown.deadline, hooks)
-        except BaseException:
-            if route.lease:
-                self._monitor.give_back(route.lease)
-            raise
-        self._attempts.append(attempt)
-        self._attempts_left -= not ending.resume_failed
-        if health:
-            facts = {name: getattr(attempt, name) for name in ("exit_code", "duration_seconds", "reported_model")}
-            facts |= {"attempt": len(self._attempts), "cut_short": ending.cut_short}
-            health.record(route, ending, **facts, job_id=record.id, usage=asdict(attempt.usage))
-        if not attempt.certain:
-            self._notify("uncertain_failure", adapter=attempt.adapter, model=attempt.model, exit_code=attempt.exit_code)
-        for line in narration.end(route, ending, launched.changed):
-            job.on_progress(line)
-        if attempt.kind != OK:
-            is_known = self._changed is not None and launched.changed is not None
-            self._changed = sorted({*(self._changed or ()), *(launched.changed or ())}) if is_known else None
-        return ending
-
-    def _has_fallback(self, route: Route, launched: Launched, verdict: Verdict) -> bool:
-        """Whether the job would go on, if the running attempt were ended now."""
-        on_dirty = self._options.on_dirty
-        if not self._health or self._attempts_left <= 1:
-            return False
-        if not verdict.certain and self._job.limits.on_unrecognised == "stop":
-            return False
-        if on_dirty == STRICT and history.has_run_a_command(self._record.read()):
-            return False
-        if on_dirty in (STOP, STRICT) and launched.has_changed_files():
-            return False
-        return self._health.has_fallback(route, verdict)
-
-    def _after(self, route: Route, ending: Ending) -> RunResult | None:
-        """The job's result, unless another attempt is to follow."""
-        verdict = ending.verdict
-        if ending.resume_failed and not ending.cut_short:
-            return None
-        if verdict.kind == OK:
-            self._unplaced = self._objection = None
-            return self._after_success(ending.answer)
-        if verdict.overflowed and self._attempts_left and history.is_worth_a_fresh_session(self._record.read()):
-            self._job.on_progress(f"{narration.name_of(route)} has filled its context, so a new session goes on")
-            objection = dirty.objection(self._options.on_dirty, self._changed, self._record.read())
-            return self._result(dirty.DIRTY, objection) if objection else None
-        if not verdict.certain and self._job.limits.on_unrecognised == "next":
-            self._unplaced = route, ending
-        elif not verdict.fails_over:
-            return self._conclude(route, ending)
-        return self._reason_to_give_up()
-
-    def _after_success(self, answer: str) -> RunResult | None:
-        record, tampering = self._record, self._tampering(answer)
-        if tampering or self.role.check or self.role.output_schema is not None:
-            record.keep_answer(answer)
-        if tampering:
-            return tampering
-        examined = acceptance.examine(self._job, record, answer, self._countdown.deadline)
-        self._check = check = examined.check
-        if check:
-            record.note({"check": asdict(check)})
-        if examined.was_cut_short:
-            self._reached_its_check, outcome = True, INTERRUPTED if self._job.stop.signal else DEADLINE
-            return self._result(outcome, "The agent has finished, but the check was ended before it did.", answer)
-        if check is None or check.passed:
-            blockage = None if check and check.command else self._blockage(examined.answer)
-            return replace(blockage or self._result(OK, None, examined.answer), output=examined.output)
-        if not (self._check_retries and self._attempts_left and examined.can_be_mended):
-            return self._blockage(answer) or self._result(_CHECK_FAILED, narration.check_failure(check), answer)
-        self._check_retries -= 1
-        self._job.on_progress(f"{narration.check_in_brief(check)}; the agent is shown that, and goes on")
-        return None
-
-    def _tampering(self, answer: str) -> RunResult | None:
-        """A changed script is not run, and no agent starts under a changed policy: both have the user's own rights."""
-        if not (names := self._place.protected and self._place.protected.still_changed(self._record.read())):
-            return None
-        self._check = Check(None, False, None, narration.tampering(names))
-        return self._result(_CHECK_FAILED, self._check.output, answer)
-
-    def _blockage(self, answer: str) -> RunResult | None:
-        job = self._record.read()
-        if self.role.level == READ or not (call := history.closed_door(job)):
-            return None
-        self._record.note({"blocked": True, "answer": None})
-        fix = self._advise(call, self._monitor.adapters[job.attempts[-1].adapter])
-        return self._result(_BLOCKED, narration.blockage(call, fix), answer)
-
-    def _reason_to_give_up(self) -> RunResult | None:
-        health = self._health
-        if self._unplaced and not (health and self._attempts_left and (self._options.wait or health.has_route())):
-            return self._conclude(*self._unplaced)
-        if objection := dirty.objection(self._options.on_dirty, self._changed, self._record.read()):
-            return self._result(dirty.DIRTY, objection)
-        if not health:
-            return self._result(_NO_ATTEMPT_LEFT, f"Role {quoted(self._role_name)} has no chain, so no fallback.")
-        if not self._attempts_left:
-            return self._result(_NO_ATTEMPT_LEFT, "No attempt is left (run.max_attempts).")
-        if awake.now() >= self._countdown.deadline:
-            return self._result(DEADLINE, "The run's deadline has passed.")
-        return None
-
-    def _conclude(self, route: Route, ending: Ending) -> RunResult:
-        if ending.cut_short:
-            return self._result(ending.cut_short, f"{ending.verdict.message.capitalize()}.", ending.answer)
-        tampering = self._tampering(ending.answer)
-        return tampering or self._result(TASK_FAILED, narration.task_failure(route, ending), ending.answer)
-
-    def _result(self, outcome: str, error: str | None, answer: str = "", retry_at: float | None = None) -> RunResult:
-        attempts, changed = tuple(self._attempts), tuple(self._changed or ())
-        return RunResult(outcome, answer, attempts, error, changed, retry_at, self._check)
+        request = self._record.request
+        ids = {"job_id": self._record.id, "task_id": request.task_id, "role": request.role}
+        self._dispatcher.monitor.notifier.send(event, self._context.clock(), **ids, **facts)

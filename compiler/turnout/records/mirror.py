@@ -1,46 +1,46 @@
-"""Keeping the store's copy of a job up to date. A disk that fails costs one warning and a bounded wait."""
+"""Keeping the store's copy of a record up to date. A disk that fails costs one warning and a bounded wait."""
 
 import os
 import sqlite3
 import time
-from typing import NamedTuple
+from dataclasses import astuple
 
 from turnout.base import log
 from turnout.base.times import DAY
-from turnout.records import database
+from turnout.records import database, formats
 from turnout.records.database import Unusable, storable
+from turnout.records.formats import ATTEMPT, EVENT, PROMPT, REQUEST, RESULT, Json, Key
 from turnout.records.locks import Ownership
-from turnout.records.parts import REQUEST, Parts
+from turnout.records.record import Record
 
 _SECONDS_BETWEEN_RETRIES = 1.0
 _LAST_PATIENCE_SECONDS = 1.0
+_WRITES_A_SECOND = 50  # beyond that, events that changed nothing are saved with the next write
 _PUT_PART = f"INSERT OR REPLACE INTO parts VALUES (?, ?, ?, zeroblob({database.PAGE_SIZE}), ?)"
 
 
-class Place(NamedTuple):
-    """Where a job is kept. `project` is what to file a new job under, and None once the store has the job."""
-
-    folder: str
-    ownership: Ownership
-    project: str | None
-
-
 class Mirror:
-    """Copies one job's record from memory to the store. Without a `place` it writes nothing.
+    """Writes the parts that are `unsaved`. If a write fails, its changes are saved with the next that succeeds."""
 
-    If a write fails, its changes are saved with the next write that succeeds.
-    """
-
-    def __init__(self, job_id: str, parts: Parts, keep_days: float) -> None:
-        self.job_id, self.parts, self._keep_days = job_id, parts, keep_days
-        self.place: Place | None = None
-        self._pid = os.getpid()
-        self._warned = False
+    def __init__(self, record: Record, keep_days: float) -> None:
+        self._record, self._keep_days, self._pid = record, keep_days, os.getpid()
+        self.unsaved: set[Key] = set()
+        self._folder, self._new_in = "", ""
+        self._ownership: Ownership | None = None
+        self._warned, self._second, self._writes = False, 0, 0
         self._failed_at: float | None = None
+
+    def open(self, folder: str, ownership: Ownership, new_in: str = "") -> None:
+        """Until then it writes nothing. `new_in` is the project to file a new job under."""
+        self._folder, self._ownership, self._new_in = folder, ownership, new_in
+        if new_in:
+            self.unsaved.add((PROMPT, 0))
+            self.save(durable=True)
 
     def save(self, *, durable: bool = False, last: bool = False) -> None:
         """After a failure it tries again now and then, and does not wait. Only the `last` write waits a little."""
-        if not self.place or os.getpid() != self._pid:  # a fork does not own the job
+        if not self._ownership or os.getpid() != self._pid:  # a fork does not own the job
+            self.unsaved.clear()
             return
         patience = None
         if self._failed_at is not None:
@@ -48,43 +48,19 @@ class Mirror:
                 return
             patience = _LAST_PATIENCE_SECONDS if last else 0
         try:
-            with database.transaction(self.place.folder, write=True, durable=durable, patience=patience) as connection:
-                self.write(connection)
+            with database.transaction(self._folder, write=True, durable=durable, patience=patience) as connection:
+                self._write(connection)
         except Unusable as error:
             self.failed(error)
         else:
-            self.saved()
+            self.unsaved.clear()
+            self._new_in, self._failed_at = "", None
 
-    def write(self, connection: sqlite3.Connection) -> None:
-        """Write all that is unsaved. Call `saved` once that is committed."""
-        if not self.place:
-            return
-        job, parts, now = self.job_id, self.parts, time.time()
-        if self.place.project is not None:
-            request = parts.get((REQUEST, 0))
-            names = storable(request["task_id"]), storable(request["role"])
-            connection.execute(
-                "INSERT OR IGNORE INTO jobs (id, project, task_id, role, started_at, state, updated_at, expires_at,"
-                " attempts) VALUES (?, ?, ?, ?, ?, '', 0, 0, 0)",
-                (job, self.place.project, *names, request["started_at"]),
-            )
-        summary = [storable(each) if isinstance(each, str) else each for each in parts.summary()]
-        changed = connection.execute(
-            "UPDATE jobs SET state = ?, updated_at = ?, expires_at = ?, attempts = ?, adapter = ?, model = ?,"
-            " input_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?",
-            (parts.state, now, now + self._keep_days * DAY, *summary, job),
-        )
-        if not changed.rowcount:
-            raise Unusable(self.place.folder, "this job's record was removed")
-        for key in parts.unsaved:
-            if body := parts.bodies.get(key):
-                connection.execute(_PUT_PART, (job, *key, body))
-            else:
-                connection.execute("DELETE FROM parts WHERE job = ? AND kind = ? AND number = ?", (job, *key))
-
-    def saved(self) -> None:
-        self.parts.unsaved.clear()
-        self.place, self._failed_at = self.place and self.place._replace(project=None), None
+    def save_unless_flooded(self) -> None:
+        second = int(time.monotonic())
+        self._second, self._writes = second, self._writes + 1 if second == self._second else 1
+        if self._writes <= _WRITES_A_SECOND:
+            self.save()
 
     def failed(self, error: Unusable) -> None:
         self._failed_at = time.monotonic()
@@ -92,9 +68,50 @@ class Mirror:
             self._warned = True
             log.warn(f"{error}\n  The job goes on, but `turnout show` and `turnout resume` may not know all of it.")
 
-    def let_go(self) -> None:
-        place, self.place = self.place, None
-        if place:
-            if self._failed_at is not None and os.getpid() == self._pid:
-                place.ownership.leave_word(self.parts.state)
-            place.ownership.release()
+    def close(self) -> None:
+        try:
+            self.save(durable=True, last=True)
+        finally:
+            ownership, self._ownership = self._ownership, None
+            if ownership and self._failed_at is not None and os.getpid() == self._pid:
+                ownership.leave_word(self._record.state)
+            if ownership:
+                ownership.release()
+
+    def _write(self, connection: sqlite3.Connection) -> None:
+        record, request, now = self._record, self._record.request, time.time()
+        if self._new_in:
+            connection.execute(
+                "INSERT OR IGNORE INTO jobs (id, project, task_id, role, started_at, state, updated_at, expires_at,"
+                " attempts) VALUES (?, ?, ?, ?, ?, '', 0, 0, 0)",
+                (record.id, self._new_in, storable(request.task_id), storable(request.role), record.started_at),
+            )
+        last = record.attempts[-1] if record.attempts else None
+        agent = (storable(last.adapter), last.model and storable(last.model)) if last else (None, None)
+        expires_at, usage = now + self._keep_days * DAY, astuple(record.usage)
+        changed = connection.execute(
+            "UPDATE jobs SET state = ?, updated_at = ?, expires_at = ?, attempts = ?, adapter = ?, model = ?,"
+            " input_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?",
+            (str(record.state), now, expires_at, len(record.attempts), *agent, *usage, record.id),
+        )
+        if not changed.rowcount:
+            raise Unusable(self._folder, "this job's record was removed")
+        for kind, number in self.unsaved:
+            if body := self._part(kind, number):
+                connection.execute(_PUT_PART, (record.id, kind, number, formats.compact(body)))
+            else:
+                query = "DELETE FROM parts WHERE job = ?1 AND kind = ?2 AND (number = ?3 OR NOT ?3)"
+                connection.execute(query, (record.id, kind, number))
+
+    def _part(self, kind: str, number: int) -> Json | None:
+        record = self._record
+        if kind == EVENT:
+            owner = next((each for each in reversed(record.attempts) if number in each.moments), None)
+            return formats.event_part(owner.number, owner.moments[number]) if owner else None
+        if kind == ATTEMPT:
+            return formats.attempt_part(record.attempts[number - 1])
+        if kind == REQUEST:
+            return formats.request_part(record)
+        if kind == PROMPT:
+            return {"prompt": record.request.prompt}
+        return formats.result_part(record) if kind == RESULT and record.run.finished else None

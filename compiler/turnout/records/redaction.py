@@ -1,11 +1,17 @@
 """Making what an agent printed fit to keep: its secrets are redacted, and then it is cut to size."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from turnout.attempt.context import Notice
 from turnout.base import secrets
-from turnout.records.record import Json
+from turnout.clis import events
+from turnout.clis.failures import OK
+from turnout.records.formats import TYPE_NAMES, Json, event_from_json, event_to_json
+from turnout.records.record import Changed, Denied, Ended, Event, Examined, Finished
+from turnout.records.results import Check, Denial
 
 # All sizes are in characters.
 LONGEST_ANSWER = 64_000  # also of the prompt as it is shown
@@ -16,6 +22,7 @@ _LONGEST_INPUT = 4_000  # all of a tool's arguments together
 _LONGEST_STRUCTURE = 16_000
 _MOST_ITEMS = 100
 _DEEPEST = 6
+_MOST_COMMITS = 200
 _LONGEST_KEY = 8_000  # of those that are known by their shape alone
 CUT = "[...]"
 
@@ -52,7 +59,35 @@ class Clipper(secrets.Redactor):
     def _last(self, text: str, size: int) -> str:
         return self.redact(text[-size - 2 * self.margin :])[self.margin :][-size:]
 
-    def event(self, event: Json) -> Json:
+    def event(self, event: Event) -> Event:
+        """As it may be kept and shown. A finished run's own answer stays whole, for the caller who asked for it."""
+        match event:
+            case Notice(text):
+                return Notice(self.redact(text))
+            case Denied(denial):
+                return Denied(Denial(*(self.ends(each, LONGEST_FIELD) for each in vars(denial).values())))
+            case Changed(files, deleted, commits):
+                return event._replace(
+                    changed_files=files and list(map(self.redact, files)),
+                    deleted=list(map(self.redact, deleted)),
+                    commits=[self.ends(each, 300) for each in commits[:_MOST_COMMITS]],
+                )
+            case Ended(ending, seconds):
+                verdict = replace(ending.verdict, message=self.ends(ending.verdict.message, LONGEST_TEXT))
+                is_fit = verdict.kind == OK and self.ends(ending.answer, LONGEST_ANSWER) == ending.answer
+                kept = ending._replace(verdict=verdict, model=self.redact(ending.model))
+                return Ended(kept, seconds, ending.answer if is_fit else None)
+            case Examined() | Finished():
+                return event._replace(check=event.check and self._check(event.check))
+            case _ if isinstance(event, events.Event) and type(event) in TYPE_NAMES:
+                return event_from_json(self._fields(event_to_json(event)))
+        return event
+
+    def _check(self, check: Check) -> Check:
+        command = check.command and tuple(self.ends(each, LONGEST_FIELD) for each in check.command)
+        return replace(check, command=command, output=self.end(check.output, LONGEST_OUTPUT))
+
+    def _fields(self, event: Json) -> Json:
         kept = {}
         for name, value in event.items():
             if name == "type":
@@ -71,13 +106,6 @@ class Clipper(secrets.Redactor):
         """The first of a list of flat objects. Each keeps all its keys."""
         room = max(_LONGEST_STRUCTURE // max(len(rows), 1), 300)
         return [{name: self.structure(value, room) for name, value in row.items()} for row in rows[:_MOST_ITEMS]]
-
-    def check(self, check: Mapping[str, Any] | None) -> Json | None:
-        if not check:
-            return None
-        output = check.get("output")
-        kept = {name: self.structure(value) for name, value in check.items() if name != "output"}
-        return kept | {"output": output and self.end(output, LONGEST_OUTPUT)}
 
     def structure(self, value: object, room: int = _LONGEST_STRUCTURE) -> Any:
         """Any JSON value, in about `room` characters."""

@@ -1,20 +1,37 @@
 """What a run gives back."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
+from enum import StrEnum, auto
 from typing import Any
 
-EXIT_CODES = {
-    "ok": 0,
-    "task_failed": 1,
-    "check_failed": 1,
-    "blocked": 1,
-    "no_receipt": 74,
-    "no_healthy_provider": 75,
-    "no_attempt_left": 75,
-    "dirty": 76,
-    "deadline": 124,
-    "interrupted": 130,
+
+class Outcome(StrEnum):
+    OK = auto()
+    TASK_FAILED = auto()
+    CHECK_FAILED = auto()
+    BLOCKED = auto()
+    NO_RECEIPT = auto()
+    NO_HEALTHY_PROVIDER = auto()
+    NO_ATTEMPT_LEFT = auto()
+    DIRTY = auto()
+    DEADLINE = auto()
+    INTERRUPTED = auto()
+
+
+EXIT_CODES: dict[str, int] = {
+    Outcome.OK: 0,
+    Outcome.TASK_FAILED: 1,
+    Outcome.CHECK_FAILED: 1,
+    Outcome.BLOCKED: 1,
+    Outcome.NO_RECEIPT: 74,
+    Outcome.NO_HEALTHY_PROVIDER: 75,
+    Outcome.NO_ATTEMPT_LEFT: 75,
+    Outcome.DIRTY: 76,
+    Outcome.DEADLINE: 124,
+    Outcome.INTERRUPTED: 130,
 }
+_MOST_USAGE = 10**13  # no real count is larger, and sums of these fit SQLite's integers
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,15 @@ class Usage:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    """The sum of what is known and plausible. A figure that nobody knows is None."""
+    sums: list[Any] = []
+    for figures in zip(*map(astuple, usages), strict=True):
+        known = [each for each in figures if isinstance(each, int | float) and 0 <= each <= _MOST_USAGE]
+        sums.append(round(sum(known), 9) if known else None)
+    return Usage(*sums)
 
 
 @dataclass(frozen=True)
@@ -83,7 +109,7 @@ class RunResult:
 
     @property
     def ok(self) -> bool:
-        return self.outcome == "ok"
+        return self.outcome == Outcome.OK
 
     @property
     def exit_code(self) -> int:

@@ -6,22 +6,23 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from turnout.base import places
 from turnout.base.checkouts import linked_worktree
 from turnout.base.text import quoted
 from turnout.base.times import DAY
 from turnout.errors import ConfigError
-from turnout.records import database
+from turnout.records import database, formats
 from turnout.records.database import Unusable, storable
+from turnout.records.formats import OVERDUE, PROMPT, REQUEST
 from turnout.records.locks import Ownership, is_owned, last_words
-from turnout.records.mirror import Mirror, Place
-from turnout.records.parts import OVERDUE, PROMPT, REQUEST, Parts, as_stored
-from turnout.records.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, JobRecord
-from turnout.records.writer import JobWriter
+from turnout.records.record import ACTIVE, RUNNING, Record
+from turnout.records.request import Request
+from turnout.records.results import Outcome
+from turnout.records.writer import Writer
 
 SHORTEST_PREFIX = 4
 _SECONDS_OF_REMOVING = 0.05
@@ -32,7 +33,7 @@ _SECONDS_OF_REMOVING_BEFORE_READING = 5
 _EXPIRED = "SELECT id FROM jobs WHERE expires_at < :now"
 _SEEN = f"SELECT 1 FROM parts WHERE job = jobs.id AND kind = '{OVERDUE}' AND number <= :now"
 _WAS_SEEN = f"EXISTS ({_SEEN})"
-_MAY_GO = f"(state = '{FINISHED}' OR expires_at - updated_at < {DAY - 1} OR EXISTS ({_SEEN} - {DAY}))"
+_MAY_GO = f"(state = '{Outcome.OK}' OR expires_at - updated_at < {DAY - 1} OR EXISTS ({_SEEN} - {DAY}))"
 
 
 def jobs_folder() -> Path:
@@ -63,42 +64,22 @@ class JobStore:
         store.tidy(seconds=_SECONDS_OF_REMOVING_BEFORE_READING)
         return store
 
-    def create(
-        self,
-        *,
-        folder: Path,
-        role: str,
-        task_id: str,
-        prompt: str,
-        options: Mapping[str, Any],
-        keep_days: float,
-        environ: Mapping[str, str] = os.environ,
-    ) -> JobWriter:
+    def create(self, request: Request, level: str | None, keep_days: float, environ: Mapping[str, str]) -> Writer:
         """Start a record. If the store cannot take it, it is kept in memory."""
-        parts = Parts()
-        request = {"project": str(self._project), "folder": str(folder), "role": role, "task_id": task_id}
-        parts.put((REQUEST, 0), request | {"options": dict(options), "started_at": time.time()})
-        parts.put((PROMPT, 0), {"prompt": prompt})
-        mirror = Mirror(os.urandom(6).hex(), parts, keep_days)
-        writer = JobWriter(mirror, environ)
+        record = Record(os.urandom(6).hex(), request, str(self._project), level, time.time())
+        writer = Writer(record, environ, keep_days)
         try:
             if keep_days:
-                mirror.place = self._new_place(mirror.job_id)
-                with database.transaction(self.folder, write=True, durable=True) as connection:
-                    mirror.write(connection)
-        except Unusable as error:
-            mirror.failed(error)
-        except BaseException:
-            mirror.let_go()
-            raise
-        else:
-            mirror.saved()
-            self.tidy()
+                database.create(self.folder)
+                writer.mirror.open(self.folder, Ownership(self.folder, record.id), self.key)
+        except OSError as error:
+            fix = "Mend that, name another folder with TURNOUT_JOBS_DIR, or set turnout.jobs.keep_days to 0."
+            writer.mirror.failed(Unusable(self.folder, error.strerror or str(error), fix))
+        self.tidy()
         return writer
 
-    def take_over(self, name: str, *, keep_days: float, environ: Mapping[str, str] = os.environ) -> JobWriter:
+    def take_over(self, job_id: str, keep_days: float, environ: Mapping[str, str]) -> Writer:
         """Own an unfinished job, even if the store cannot be written now. With `keep_days` 0 it moves to memory."""
-        job_id = self._id_of(name)
         try:
             ownership = Ownership(self.folder, job_id)
         except BlockingIOError:
@@ -107,46 +88,43 @@ class JobStore:
         except OSError as error:
             raise Unusable(self.folder, error.strerror or str(error)) from error
         try:
-            with database.transaction(self.folder, write=not keep_days) as connection, self._decoding(job_id):
-                state, file = last_words(self.folder).get(job_id, (self._find(connection, job_id)[1], None))
-                if state == FINISHED:
+            with database.transaction(self.folder, write=not keep_days) as connection:
+                record = self._record(connection, job_id)
+                record.state, file = last_words(self.folder).get(job_id, (record.state, None))
+                if record.state == Outcome.OK:
                     raise finished(job_id)
-                mirror = Mirror(job_id, _parts(connection, job_id), keep_days)
-                writer = JobWriter(mirror, environ, taken_over=True)
-                writer.read()  # damage must show now, and not in the middle of the job
                 if not keep_days:
                     _remove(connection, job_id)
             if file:
                 Path(file).unlink(missing_ok=True)
+            writer = Writer(record, environ, keep_days)
         except BaseException:
             ownership.release()
             raise
         if keep_days:
-            mirror.place = Place(self.folder, ownership, None)
-            mirror.save()
+            writer.mirror.open(self.folder, ownership)
         else:
             ownership.release()
         self.tidy(wipe=not keep_days)
         return writer
 
-    def read(self, name: str) -> JobRecord:
+    def read(self, name: str) -> Record:
         """Raises ConfigError if there is no such job, or the store cannot be read."""
-        self._must_exist(name)
+        if not database.exists(self.folder):
+            raise _unknown(name)
         with database.transaction(self.folder) as connection:
             job_id, state = self._find(connection, name)
             has_owner = is_owned(self.folder, job_id)
         # The state is read after the lock, or a job that has just finished would look interrupted.
-        was_active = state in ACTIVE
-        with database.transaction(self.folder) as connection, self._decoding(job_id):
-            job_id, state = self._find(connection, job_id)
-            (updated_at,) = connection.execute("SELECT updated_at FROM jobs WHERE id = ?", (job_id,)).fetchone()
-            parts = _parts(connection, job_id)
-            parts.state = INTERRUPTED if was_active and state in ACTIVE and not has_owner else state
-            if not has_owner and (last_word := last_words(self.folder).get(job_id)):
-                parts.state = last_word[0]
-            return parts.record(job_id, updated_at)
+        with database.transaction(self.folder) as connection:
+            record = self._record(connection, job_id)
+        if not has_owner and (last_word := last_words(self.folder).get(job_id)):
+            record.state = last_word[0]
+        elif not has_owner and state in ACTIVE and record.state in ACTIVE:
+            record.state = Outcome.INTERRUPTED
+        return record
 
-    def of_task(self, task_id: str, role: str, prompt: str | None = None) -> Iterator[JobRecord]:
+    def of_task(self, task_id: str, role: str, prompt: str | None = None) -> Iterator[Record]:
         """The jobs of this task id and role, and of this prompt if one is given, newest first.
 
         Those that cannot be read are left out.
@@ -155,7 +133,7 @@ class JobStore:
             "SELECT id FROM jobs JOIN parts ON job = id AND kind = ? WHERE project = ? AND task_id = ? AND +role = ?"
             " AND body = coalesce(?, body) ORDER BY jobs.number DESC"
         )
-        body, rows = None if prompt is None else as_stored({"prompt": prompt}), []
+        body, rows = None if prompt is None else formats.compact({"prompt": prompt}), []
         if database.exists(self.folder):
             with suppress(Unusable), database.transaction(self.folder) as connection:
                 rows = connection.execute(query, (PROMPT, self.key, storable(task_id), storable(role), body)).fetchall()
@@ -163,7 +141,7 @@ class JobStore:
             with suppress(ConfigError):
                 yield self.read(job_id)
 
-    def has_company(self, job_id: str, folder: str, since: float) -> bool:
+    def has_company(self, job_id: str, folder: Path, since: float) -> bool:
         """Whether another of this project's jobs has been at work in, above or below this folder since then."""
         query = (
             "SELECT id, updated_at, body FROM (SELECT * FROM jobs WHERE project = ? ORDER BY number DESC LIMIT 500)"
@@ -189,7 +167,7 @@ class JobStore:
             for job_id, (outcome, file) in last_words(self.folder).items():
                 with database.transaction(self.folder, write=True, durable=True, patience=0.1) as connection:
                     connection.execute(
-                        f"UPDATE jobs SET state = ? WHERE id = ? AND state != '{FINISHED}'", (outcome, job_id)
+                        f"UPDATE jobs SET state = ? WHERE id = ? AND state != '{Outcome.OK}'", (outcome, job_id)
                     )
                 os.unlink(file)
         with suppress(Unusable):
@@ -220,29 +198,14 @@ class JobStore:
                     break
         return removed
 
-    def _new_place(self, job_id: str) -> Place:
+    def _record(self, connection: sqlite3.Connection, job_id: str) -> Record:
+        if not (row := connection.execute("SELECT state, updated_at FROM jobs WHERE id = ?", (job_id,)).fetchone()):
+            raise _unknown(job_id)
+        parts = connection.execute("SELECT kind, number, body FROM parts WHERE job = ?", (job_id,)).fetchall()
         try:
-            database.create(self.folder)
-            return Place(self.folder, Ownership(self.folder, job_id), self.key)
-        except OSError as error:
-            fix = "Mend that, name another folder with TURNOUT_JOBS_DIR, or set turnout.jobs.keep_days to 0."
-            raise Unusable(self.folder, error.strerror or str(error), fix) from error
-
-    @contextmanager
-    def _decoding(self, job_id: str) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return formats.record_from(job_id, row[0], row[1], parts)
+        except (ValueError, LookupError, TypeError, AttributeError, ConfigError) as error:
             raise Unusable(self.folder, f"the record of job {job_id} is damaged") from error
-
-    def _must_exist(self, name: str) -> None:
-        if not database.exists(self.folder):
-            raise _unknown(name)
-
-    def _id_of(self, name: str) -> str:
-        self._must_exist(name)
-        with database.transaction(self.folder) as connection:
-            return self._find(connection, name)[0]
 
     def _find(self, connection: sqlite3.Connection, name: str) -> tuple[str, str]:
         """A job's id and stored state."""
@@ -270,10 +233,6 @@ class JobStore:
 
 def finished(job_id: str) -> ConfigError:
     return ConfigError(f"Job {job_id} is finished, so there is nothing to resume.\n  See `turnout show {job_id}`.")
-
-
-def _parts(connection: sqlite3.Connection, job_id: str) -> Parts:
-    return Parts(connection.execute("SELECT kind, number, body FROM parts WHERE job = ?", (job_id,)))
 
 
 def _remove(connection: sqlite3.Connection, job_id: str) -> None:

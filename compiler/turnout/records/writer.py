@@ -1,67 +1,45 @@
-"""Recording a job as it goes. The record is kept in memory and copied to the store, so a bad disk stops no job."""
+"""Recording a job as it goes. The record lives in memory and is copied to the store, so a bad disk stops no job."""
 
 import os
 import time
-from _thread import RLock  # `threading` is slower to import
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+from turnout.attempt.context import Notice, Printed
 from turnout.clis import events
-from turnout.records import redaction
+from turnout.clis.events import COMMAND, Session, Text, ToolCall, ToolResult
+from turnout.records import formats, redaction
 from turnout.records.dotenv_files import DotenvFiles, is_dotenv, values_in
+from turnout.records.formats import ATTEMPT, EVENT, OVERDUE, REQUEST, RESULT, TYPE_NAMES
 from turnout.records.mirror import Mirror
-from turnout.records.parts import ATTEMPT, EVENT, OVERDUE, PROMPT, REQUEST, RESULT, Key
-from turnout.records.record import (
-    ACTIVE,
-    INTERRUPTED,
-    RUNNING,
-    TYPE_NAMES,
-    JobRecord,
-    Json,
-    event_from_json,
-    event_to_json,
-)
+from turnout.records.record import ACTIVE, AttemptRecord, Discarded, Event, Finished, Moment, Record, Resumed
+from turnout.records.results import Outcome
 
+BUDGET = 2_000_000  # bytes of one job's events
+_SHORTEST_COMMAND = 300
+_ATTEMPTS_SPARED = 10
 _SECONDS_BETWEEN_BATCHES = 1.0
-_WRITES_A_SECOND = 50  # beyond that, events that changed nothing are saved with the next write
 _ONLY_THE_LAST = (events.Usage, events.Headroom, events.Background)
-_MOST_COMMITS = 200
-_MOST_OPEN_COMMANDS = 1000
 
 
-class JobWriter:
-    """Owns one job until `finish` or `close`. No method fails because of the disk. Get one from `JobStore`.
+class Writer:
+    """Adds events to a record, redacted and cut to size. It owns the job until it is closed. Get one from `JobStore`.
 
-    The secrets of this process, of the job's `environ` and of its dotenv files are redacted from what is read later.
+    The secrets of this process, of the job's `environ` and of its dotenv files are redacted.
     """
 
-    on_event: Callable[[events.Event], None] | None = None  # gets each event as it is kept: redacted, and cut to size
-
-    def __init__(self, mirror: Mirror, environ: Mapping[str, str], *, taken_over: bool = False) -> None:
-        self.id, self.taken_over = mirror.job_id, taken_over
-        self.on_process: Callable[[str], None] = lambda mark: None
-        self._mirror, self._parts, self._turn = mirror, mirror.parts, RLock()
-        self._clipper = redaction.Clipper()
-        self._clipper.learn(os.environ)
-        self._clipper.learn(environ)
-        self.redact = self._clipper.redact
-        request = self._parts.get((REQUEST, 0))
-        self._dotenv = DotenvFiles(Path(request["folder"]), Path(request["project"]))
-        self._learn_dotenv()
-        self._attempt, self._event = self._parts.last(ATTEMPT), self._parts.last(EVENT)
-        self._replaced: dict[type, Key] = {}
-        self._commands: dict[int, bool] = {}  # the commands that have no result yet, by the hash of their id
+    def __init__(self, record: Record, environ: Mapping[str, str], keep_days: float) -> None:
+        self.record, self.mirror, self._clipper = record, Mirror(record, keep_days), redaction.Clipper()
+        self._dotenv = DotenvFiles(record.request.folder, Path(record.project))
+        self._sizes = {n: _size(each.number, m) for each in record.attempts for n, m in each.moments.items()}
+        self._size = sum(self._sizes.values())
         self._speech: list[str] = []  # the pieces of a text that may go on, not yet redacted
-        self._speech_size, self._speech_at, self._speech_kept_at = 0, 0.0, 0.0
-        self._speech_key: Key = EVENT, 0
-        self._speech_is_kept = True
-        self._pieces_told = 0  # how many of them `on_event` has had
-        self._second = self._writes = 0
-        for key in ((RESULT, 0), *self._parts.keys(OVERDUE)):
-            self._parts.remove(key)
-        if not taken_over:
-            self._redact_prompt(self._parts.get((PROMPT, 0))["prompt"])
+        self._speech_size, self._speech_number, self._speech_at, self._speech_kept_at = 0, 0, 0.0, 0.0
+        self._pieces_told = 0
+        self._clipper.learn(os.environ)
+        self._learn_dotenv()
+        self.learn(environ)
 
     def __enter__(self) -> Self:
         return self
@@ -69,163 +47,100 @@ class JobWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def keep_options(self, options: Mapping[str, Any]) -> None:
-        """Merge the options of a resume into those of the job, so that a later resume has them too."""
-        with self._turn:
-            self._parts.update((REQUEST, 0), options={**self._parts.get((REQUEST, 0))["options"], **options})
+    def learn(self, environ: Mapping[str, str]) -> None:
+        """From now on, the secrets in `environ` are redacted too."""
+        record = self.record
+        if self._clipper.learn(environ) or not record.shown_prompt:
+            shown = record.shown_prompt or record.request.prompt
+            record.shown_prompt = self._clipper.ends(shown, redaction.LONGEST_ANSWER)
+            self.mirror.unsaved.add((REQUEST, 0))
 
-    def begin_attempt(
-        self,
-        adapter: str,
-        model: str | None,
-        *,
-        receipt: str | None = None,
-        decision_hash: str | None = None,
-        resumed: bool = False,
-        environ: Mapping[str, str] | None = None,
-        facts: Mapping[str, Any] | None = None,
-    ) -> int:
-        """Returns the attempt's number. From now on the secrets in `environ` are redacted too."""
-        with self._turn:
-            self._end_speech()
-            if self._clipper.learn(environ or {}):
-                self._redact_prompt(self._parts.get((REQUEST, 0))["shown_prompt"])
-            self._attempt, self._replaced, self._commands = self._attempt + 1, {}, {}
-            self._parts.state = RUNNING
-            body = {"adapter": adapter, "model": model, "receipt": receipt, "decision_hash": decision_hash}
-            self._parts.put(
-                (ATTEMPT, self._attempt), {**body, "resumed": resumed, "started_at": _now(), "facts": facts or {}}
-            )
-            self._mirror.save()
-            return self._attempt
-
-    def note(self, facts: Mapping[str, Any], attempt: int | None = None) -> None:
-        """Merge facts into an attempt, by default the latest. Only `check` and `commits` are redacted."""
-        with self._turn:
-            self._learn_dotenv()
-            facts = dict(facts)
-            if facts.get("check"):
-                facts["check"] = self._clipper.check(facts["check"])
-            if facts.get("commits"):
-                facts["commits"] = [self._clipper.ends(each, 300) for each in facts["commits"][:_MOST_COMMITS]]
-            key = ATTEMPT, attempt or self._attempt
-            self._parts.update(key, facts=self._parts.get(key)["facts"] | facts)
-            self._mirror.save()
-
-    def note_process(self, mark: str, **facts: object) -> None:
-        """An agent or a check has started. If this process dies, the next run ends what is left of it by its mark."""
-        self.on_process(mark)
-        self.note({"mark": mark, **facts})
-
-    def keep_answer(self, answer: str) -> None:
-        """Keep the latest attempt's answer for a resume, unless it would have to be redacted or cut."""
-        if self._clipper.ends(answer, redaction.LONGEST_ANSWER) == answer:
-            self.note({"answer": answer})
-
-    def add(self, event: events.Event) -> None:
-        """Record an event. A command, its result and an edit are synced to the disk, to survive a power cut."""
-        if type(event) not in TYPE_NAMES:
-            return
-        with self._turn:
-            if isinstance(event, events.Text):
-                self._hear(event)
-                return
-            if isinstance(event, _ONLY_THE_LAST):  # these may come between the pieces of a text
-                if type(event) not in self._replaced:
-                    self._replaced[type(event)] = self._next_key()
-                key = self._replaced[type(event)]
-            else:
-                self._learn_dotenv(event)
-                self._end_speech()
-                key = self._next_key()
-            kept = self._put_event(key, event, _now())
-            if self._has_effects(event):
-                self._mirror.save(durable=True)
-            else:
-                self._save_unless_flooded()
-            if self.on_event:
-                self.on_event(event_from_json(kept))
-
-    def end_attempt(
-        self,
-        kind: str,
-        *,
-        certain: bool = True,
-        exit_code: int | None = None,
-        duration_seconds: float | None = None,
-        reported_model: str | None = None,
-        message: str = "",
-        denied: Iterable[Mapping[str, Any]] = (),
-        usage: Mapping[str, Any] | None = None,
-    ) -> None:
-        with self._turn:
-            self._end_speech()
-            self._parts.update(
-                (ATTEMPT, self._attempt),
-                kind=kind,
-                certain=certain,
-                exit_code=exit_code,
-                duration_seconds=duration_seconds,
-                reported_model=self._clipper.structure(reported_model),
-                message=self._clipper.ends(message, redaction.LONGEST_TEXT),
-                denied=self._clipper.rows([dict(each) for each in denied]),
-                usage=usage and dict(usage),
-            )
-            self._mirror.save()
-
-    def set_state(self, state: str) -> None:
-        """`waiting` or `running`."""
-        with self._turn:
-            self._parts.state = state
-            self._mirror.save()
-
-    def finish(
-        self,
-        outcome: str,
-        *,
-        answer: str = "",
-        error: str | None = None,
-        changed_files: Iterable[str] | None = None,
-        check: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Record the outcome, and give the job up."""
-        with self._turn:
-            result = {
-                "answer": self._clipper.ends(answer, redaction.LONGEST_ANSWER),
-                "error": error and self._clipper.ends(error, redaction.LONGEST_TEXT),
-                "changed_files": None if changed_files is None else list(changed_files),
-                "check": self._clipper.check(check),
-            }
-            self._parts.put((RESULT, 0), result)
-            self._parts.state = outcome
+    def add(self, event: Event) -> list[Event]:
+        """Returns what may be shown now: the event as it was kept, after any text that it brings to an end."""
+        if isinstance(event, Notice | Printed):
+            return [self._clipper.event(event)]
+        if isinstance(event, Text):
+            return self._hear(event)
+        if isinstance(event, events.Event):
+            return self._add_of_the_agent(event)
+        self._learn_dotenv()
+        record, said, event = self.record, self._end_speech(), self._clipper.event(event)
+        record.add(event, _now())
+        for number in filter(None, [len(record.attempts), isinstance(event, Discarded) and event.attempt]):
+            self.mirror.unsaved.add((ATTEMPT, number))
+        if isinstance(event, Resumed):
+            self.mirror.unsaved |= {(REQUEST, 0), (RESULT, 0), (OVERDUE, 0)}
+        if isinstance(event, Finished):
+            record.answer = self._clipper.ends(record.answer, redaction.LONGEST_ANSWER)
+            record.error = record.error and self._clipper.ends(record.error, redaction.LONGEST_TEXT)
+            self.mirror.unsaved.add((RESULT, 0))
             self.close()
+        self.mirror.save()
+        return [*said, event]
 
     def close(self) -> None:
         """Give the job up. Without an outcome it is `interrupted`."""
-        with self._turn:
-            self._end_speech()
-            if self._parts.state in ACTIVE:
-                self._parts.state = INTERRUPTED
-            try:
-                self._mirror.save(durable=True, last=True)
-            finally:
-                self._mirror.let_go()
+        self._end_speech()
+        if self.record.state in ACTIVE:
+            self.record.state = Outcome.INTERRUPTED
+        self.mirror.close()
 
-    def read(self) -> JobRecord:
-        """The job so far, from memory."""
-        with self._turn:
-            self._keep_speech()
-            return self._parts.record(self.id, time.time())
+    def _add_of_the_agent(self, event: events.Event) -> list[Event]:
+        """A command, its result and an edit are synced to the disk, to survive a power cut."""
+        attempt = self.record.attempts[-1]
+        only_starts_a_turn = isinstance(event, Session) and attempt.session_id and not event.id
+        if only_starts_a_turn or type(event) not in TYPE_NAMES:
+            return []
+        said, number = [], None
+        if isinstance(event, _ONLY_THE_LAST):  # these may come between the pieces of a text
+            number = next((n for n, each in attempt.moments.items() if type(each.event) is type(event)), None)
+        else:
+            self._learn_dotenv(event)
+            said = self._end_speech()
+        kept = self._keep(number or self.record.last_moment + 1, event, _now())
+        if isinstance(event, Session | events.Usage):
+            self.mirror.unsaved.add((ATTEMPT, attempt.number))
+        if _has_effects(kept, attempt):
+            self.mirror.save(durable=True)
+        else:
+            self.mirror.save_unless_flooded()
+        return [*said, kept]
 
-    def _save_unless_flooded(self) -> None:
-        second = int(time.monotonic())
-        self._second, self._writes = second, self._writes + 1 if second == self._second else 1
-        if self._writes <= _WRITES_A_SECOND:
-            self._mirror.save()
+    def _keep(self, number: int, event: events.Event, at: float) -> events.Event:
+        kept = self._clipper.event(event)
+        assert isinstance(kept, events.Event)
+        self.record.keep(number, Moment(at, kept))
+        self._resize(number, _size(len(self.record.attempts), Moment(at, kept)))
+        if self._size > BUDGET:
+            self._make_room()
+        return kept
 
-    def _learn_dotenv(self, event: events.Event | None = None) -> None:
+    def _resize(self, number: int, size: int) -> None:
+        self._size += size - self._sizes.pop(number, 0)
+        if size:
+            self._sizes[number] = size
+        self.mirror.unsaved.add((EVENT, number))
+
+    def _make_room(self) -> None:
+        """It frees a quarter of the budget at a time, so that it is seldom needed."""
+        for attempt, number, goes_whole in _in_order_of_loss(self.record):
+            at, event = attempt.moments[number]
+            # A result goes with its call, or it would be the result of nothing.
+            if self._size <= BUDGET * 3 // 4 and not (goes_whole and isinstance(event, ToolResult)):
+                break
+            if goes_whole:
+                del attempt.moments[number]
+                attempt.dropped_events += 1
+                attempt.dropped_commands += isinstance(event, ToolCall) and event.action == COMMAND
+                self.mirror.unsaved.add((ATTEMPT, attempt.number))
+                self._resize(number, 0)
+            elif (bare := _bare(event)) != event:
+                attempt.moments[number] = Moment(at, bare)
+                self._resize(number, _size(attempt.number, attempt.moments[number]))
+
+    def _learn_dotenv(self, event: Event | None = None) -> None:
         """A file may appear or change in mid-job, so this looks again before anything that may quote it is kept."""
-        if isinstance(event, events.ToolCall):
+        if isinstance(event, ToolCall):
             self._dotenv.look_out_for(event.subject)
             if event.action == events.EDIT and is_dotenv(event.subject):  # the call holds what the file will
                 for text in (each for each in event.input.values() if isinstance(each, str)):
@@ -233,33 +148,13 @@ class JobWriter:
         for values in self._dotenv.news():
             self._clipper.learn_dotenv(values)
 
-    def _redact_prompt(self, prompt: str) -> None:
-        self._parts.update((REQUEST, 0), shown_prompt=self._clipper.ends(prompt, redaction.LONGEST_ANSWER))
-
-    def _has_effects(self, event: events.Event) -> bool:
-        if isinstance(event, events.ToolCall):
-            if event.action == events.COMMAND:
-                self._commands[hash(event.id)] = True
-                if len(self._commands) > _MOST_OPEN_COMMANDS:
-                    del self._commands[next(iter(self._commands))]
-            return event.action != events.READ
-        return isinstance(event, events.ToolResult) and self._commands.pop(hash(event.id), False)
-
-    def _next_key(self) -> Key:
-        self._event += 1
-        return EVENT, self._event
-
-    def _put_event(self, key: Key, event: events.Event, at: float) -> Json:
-        kept = self._clipper.event(event_to_json(event))
-        self._parts.put(key, {"attempt": self._attempt, "at": at, **kept})
-        self._parts.stay_within_budget()
-        return kept
-
-    def _hear(self, piece: events.Text) -> None:
-        """The pieces are joined before they are redacted, since a key may be spread over two."""
+    def _hear(self, piece: Text) -> list[Event]:
+        """The pieces are joined before they are redacted or shown, since a key may be spread over two."""
+        said = []
         if not (piece.continues and self._speech):
-            self._end_speech()
-            self._speech_key, self._speech_at = self._next_key(), _now()
+            said = self._end_speech()
+            self._speech_number, self._speech_at = self.record.last_moment + 1, _now()
+            self._keep(self._speech_number, Text(""), self._speech_at)
         self._speech.append(piece.text)
         self._speech_size += len(piece.text) + 50  # what a string costs besides its text
         reach = redaction.LONGEST_TEXT + 2 * self._clipper.margin  # clipping looks no further from either end
@@ -267,32 +162,64 @@ class JobWriter:
             text = "".join(self._speech)
             self._speech = [text if len(text) <= 2 * reach else text[:reach] + text[-reach:]]
             self._speech_size, self._pieces_told = len(self._speech[0]), 0
-        self._speech_is_kept = False
         if not piece.continues:
-            self._keep_speech()
-            self._save_unless_flooded()
-            self._tell_speech()
+            said += self._tell_speech()
+            self.mirror.save_unless_flooded()
         elif time.monotonic() - self._speech_kept_at >= _SECONDS_BETWEEN_BATCHES:
             text, self._speech_kept_at = "".join(self._speech), time.monotonic()
             whole_words = text[: max(text.rfind(" "), text.rfind("\n"), 0)]  # the last may be the start of a key
-            self._put_event(self._speech_key, events.Text(whole_words), self._speech_at)
-            self._mirror.save()
+            self._keep(self._speech_number, Text(whole_words), self._speech_at)
+            self.mirror.save()
+        return said
 
-    def _end_speech(self) -> None:
-        self._keep_speech()
-        self._tell_speech()
+    def _tell_speech(self) -> list[Event]:
+        told, self._pieces_told = self._pieces_told, len(self._speech)
+        if told == len(self._speech):
+            return []
+        kept = self._keep(self._speech_number, Text("".join(self._speech)), self._speech_at)
+        return [self._clipper.event(Text("".join(self._speech[told:]))) if told else kept]
+
+    def _end_speech(self) -> list[Event]:
+        said = self._tell_speech()
         self._speech, self._speech_size, self._pieces_told = [], 0, 0
+        return said
 
-    def _tell_speech(self) -> None:
-        """A text that comes in pieces is passed on only when it is whole, because half a key cannot be redacted."""
-        untold, self._pieces_told = self._speech[self._pieces_told :], len(self._speech)
-        if self.on_event and untold:
-            self.on_event(events.Text(self._clipper.ends("".join(untold), redaction.LONGEST_TEXT)))
 
-    def _keep_speech(self) -> None:
-        if self._speech and not self._speech_is_kept:
-            self._put_event(self._speech_key, events.Text("".join(self._speech)), self._speech_at)
-        self._speech_is_kept = True
+def _in_order_of_loss(record: Record) -> Iterator[tuple[AttemptRecord, int, bool]]:
+    """Old detail first, and the list of commands last. Each event comes with whether it goes whole, or only in part."""
+    seen, last = [], {}
+    for attempt in record.attempts:
+        commands: dict[str, bool] = {}
+        for number, (_, event) in attempt.moments.items():
+            if isinstance(event, ToolCall):
+                commands[event.id] = event.action == COMMAND
+            elif not isinstance(event, ToolResult):
+                last[attempt.number, type(event)] = number
+            seen.append((attempt, number, isinstance(event, ToolCall | ToolResult) and commands.get(event.id, False)))
+    # The hand-off needs each attempt's last plan and last words. Only a job that was resumed many times loses any.
+    spared, recent = set(last.values()), len(record.attempts) - _ATTEMPTS_SPARED
+    yield from ((attempt, n, not is_command) for attempt, n, is_command in seen if n not in spared)
+    yield from ((attempt, n, True) for attempt, n, _ in seen if n in spared and attempt.number < recent)
+    yield from ((attempt, n, True) for attempt, n, is_command in seen if is_command)
+
+
+def _bare(event: events.Event) -> events.Event:
+    """A command, or its exit code, and nothing more."""
+    if isinstance(event, ToolResult):
+        return event._replace(output=redaction.CUT if event.output else "")
+    assert isinstance(event, ToolCall)
+    is_long, start = len(event.subject) > _SHORTEST_COMMAND, event.subject[: _SHORTEST_COMMAND - len(redaction.CUT)]
+    return event._replace(input={}, subject=start + redaction.CUT if is_long else event.subject)
+
+
+def _has_effects(event: events.Event, attempt: AttemptRecord) -> bool:
+    if isinstance(event, ToolResult):
+        return bool((call := attempt.call(event.id)) and call.action == COMMAND)
+    return isinstance(event, ToolCall) and event.action != events.READ
+
+
+def _size(attempt: int, moment: Moment) -> int:
+    return len(formats.compact(formats.event_part(attempt, moment)))
 
 
 def _now() -> float:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from turnout.base.text import printable
 from turnout.clis.events import COMPLETED, IN_PROGRESS
-from turnout.records import documents
-from turnout.records.record import ACTIVE, FINISHED, JobRecord
+from turnout.records.formats import document
+from turnout.records.record import ACTIVE, Record
+from turnout.records.results import Outcome
 from turnout.reports.job_story import Chapter, Check, Story, tell
 
 FORMATS = ("text", "json", "markdown", "html")
@@ -14,9 +15,9 @@ _MARKS = {COMPLETED: "x", IN_PROGRESS: ">"}
 _LINES_OF_OUTPUT = 5
 
 
-def report(job: JobRecord, format_name: str) -> str:
+def report(job: Record, format_name: str) -> str:
     if format_name == "json":
-        return json.dumps(documents.of_job(job), indent=2) + "\n"
+        return json.dumps(document(job), indent=2) + "\n"
     if format_name == "text":
         return "".join(printable(line.expandtabs(4)).rstrip() + "\n" for line in _text(tell(job)))
     from turnout.reports.render import render
@@ -49,7 +50,7 @@ def _text(story: Story) -> Iterator[str]:
     yield from _section("Changed files", story.files)
     yield from _section("Answer", _quoted(job.answer.strip(), ""))
     yield from _section("Why it stopped", _quoted((job.error or "").strip(), ""))
-    if job.state not in (*ACTIVE, FINISHED):
+    if job.state not in (*ACTIVE, Outcome.OK):
         yield from ("", f"To go on: turnout resume {job.id}")
 
 

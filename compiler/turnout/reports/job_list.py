@@ -6,7 +6,7 @@ from turnout.base.text import count, printable, shorten
 from turnout.base.times import rfc3339, span
 from turnout.records.listing import JobSummary, Listing
 from turnout.records.record import ACTIVE
-from turnout.reports.job_story import element, money, usage_in_words
+from turnout.reports.job_story import money, usage_in_words
 from turnout.reports.terminal import columns
 
 _HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "TOKENS IN/OUT", "COST", "TASK"]
@@ -25,8 +25,8 @@ def text(listing: Listing, *, filtered: bool, colour: bool) -> str:
 
 
 def _row(job: JobSummary) -> list[str]:
-    tokens = [job.usage["input_tokens"], job.usage["output_tokens"]]
-    agent = element(job.adapter, job.model) if job.adapter else "-"
+    tokens = [job.usage.input_tokens, job.usage.output_tokens]
+    agent = "/".join(filter(None, [job.adapter, job.model])) or "-"
     return [
         job.id,
         rfc3339(job.started_at),
@@ -35,6 +35,6 @@ def _row(job: JobSummary) -> list[str]:
         shorten(job.role, 30),
         shorten(agent, 36) + (f" (try {job.attempts})" if job.attempts > 1 else ""),
         "/".join("-" if each is None else f"{each:,.0f}" for each in tokens) if tokens != [None, None] else "-",
-        "-" if job.usage["cost_usd"] is None else money(job.usage["cost_usd"]),
+        "-" if job.usage.cost_usd is None else money(job.usage.cost_usd),
         shorten(": ".join(filter(None, [job.task_id, job.title])), 60),
     ]

@@ -8,17 +8,18 @@ from typing import NamedTuple
 from turnout.base.text import count, shorten
 from turnout.base.times import rfc3339, span
 from turnout.clis import events
-from turnout.jobs.changes import HEAD
-from turnout.records.record import ACTIVE, FINISHED, INTERRUPTED, RUNNING, WAITING, AttemptRecord, JobRecord, Json
+from turnout.records import results
+from turnout.records.record import ACTIVE, HEAD, RUNNING, WAITING, AttemptRecord, Record
+from turnout.records.results import Outcome, Usage
 
 GOOD, BAD, OPEN = "ok", "broken", "waiting"  # the tones of the page's style sheet
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _VERBS = {events.COMMAND: "ran", events.EDIT: "edited", events.READ: "read"}
-_HEADLINES = {
-    FINISHED: "Finished.",
+_HEADLINES: dict[str, str] = {
+    Outcome.OK: "Finished.",
     RUNNING: "Still running.",
     WAITING: "Waiting for a provider to come back.",
-    INTERRUPTED: "Interrupted before it finished.",
+    Outcome.INTERRUPTED: "Interrupted before it finished.",
 }
 
 
@@ -62,7 +63,7 @@ class Chapter(NamedTuple):
 
 
 class Story(NamedTuple):
-    job: JobRecord
+    job: Record
     headline: str
     tone: str
     facts: list[tuple[str, str]]
@@ -74,40 +75,39 @@ class Story(NamedTuple):
         return [name for name in self.job.changed_files or () if name != HEAD]
 
 
-def tell(job: JobRecord) -> Story:
+def tell(job: Record) -> Story:
     chapters = [_chapter(each, job.state == RUNNING and each is job.attempts[-1]) for each in job.attempts]
     facts = [
-        ("Task", job.task_id),
-        ("Role", job.role),
-        ("Folder", job.folder),
+        ("Task", job.request.task_id),
+        ("Role", job.request.role),
+        ("Folder", str(job.request.folder)),
         ("Started", rfc3339(job.started_at)),
         ("Took", "" if job.state in ACTIVE else span(job.updated_at - job.started_at)),
         ("Usage", usage_in_words(job.usage)),
     ]
-    tone = GOOD if job.state == FINISHED else OPEN if job.state in (*ACTIVE, INTERRUPTED) else BAD
+    tone = GOOD if job.state == Outcome.OK else OPEN if job.state in (*ACTIVE, Outcome.INTERRUPTED) else BAD
     check = _check(job.check)
     check = None if chapters and chapters[-1].check == check else check
     headline = _HEADLINES.get(job.state, f"Not finished: {job.state}.")
     return Story(job, headline, tone, [each for each in facts if each[1]], chapters, check)
 
 
-def element(adapter: str, model: str | None) -> str:
-    return f"{adapter}/{model}" if model else adapter
-
-
 def money(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
 
-def usage_in_words(usage: Json) -> str:
-    tokens = [(usage["input_tokens"], "in"), (usage["output_tokens"], "out")]
+def usage_in_words(usage: Usage) -> str:
+    tokens = [(usage.input_tokens, "in"), (usage.output_tokens, "out")]
     known = [f"{number:,.0f} tokens {way}" for number, way in tokens if number is not None]
-    known += [] if usage["cost_usd"] is None else [money(usage["cost_usd"])]
+    known += [] if usage.cost_usd is None else [money(usage.cost_usd)]
     return ", ".join(known) or "unknown"
 
 
 def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
-    seconds = attempt.duration_seconds or max(attempt.times, default=attempt.started_at) - attempt.started_at
+    seconds = (
+        attempt.duration_seconds
+        or max((each.at for each in attempt.moments.values()), default=attempt.started_at) - attempt.started_at
+    )
     facts = [
         ("Started", rfc3339(attempt.started_at) + (", in the CLI's earlier session" if attempt.resumed else "")),
         ("Took", "" if attempt.duration_seconds is None else span(seconds)),
@@ -118,17 +118,17 @@ def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
     gap = f"{count(attempt.dropped_events, 'event')} of this attempt did not fit the record"
     gap += f", among them {count(attempt.dropped_commands, 'command')}." if attempt.dropped_commands else "."
     ending, tone = _ending(attempt, is_running)
-    check = _check(attempt.facts.get("check"))
+    check = _check(attempt.check)
     if check and check.tone == BAD and tone == GOOD:
         ending, tone = (
             f"finished, but {'its check was cut off' if check.result == _CUT_OFF else 'failed the check'}",
             BAD,
         )
-    if attempt.facts.get("shared_folder"):
+    if attempt.shared_folder:
         ending += " (another job worked in this folder, so some of the changes may be its)"
     return Chapter(
         attempt=attempt,
-        name=element(attempt.adapter, attempt.model),
+        name=attempt.name,
         ending=ending,
         tone=tone,
         seconds=max(seconds, 0),
@@ -136,12 +136,9 @@ def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
         moments=list(_moments(attempt, is_running and attempt.kind is None)),
         gap=gap if attempt.dropped_events else "",
         plan=next((each.steps for each in reversed(attempt.events) if isinstance(each, events.Plan)), ()),
-        denials=[
-            (": ".join(filter(None, [each.get("tool"), each.get("subject")])), each.get("fix") or "")
-            for each in attempt.denied
-        ],
-        files=[name for name in attempt.facts.get("changed_files") or () if name != HEAD],
-        commits=attempt.facts.get("commits") or [],
+        denials=[(": ".join(filter(None, [each.tool, each.subject])), each.fix) for each in attempt.denied],
+        files=[name for name in attempt.changed_files or () if name != HEAD],
+        commits=list(attempt.commits),
         check=check,
     )
 
@@ -149,26 +146,26 @@ def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
 def _ending(attempt: AttemptRecord, is_running: bool) -> tuple[str, str]:
     if attempt.kind is None:
         return ("running" if is_running else "cut off, with no end recorded"), OPEN
-    if attempt.kind == FINISHED:
+    if attempt.kind == Outcome.OK:
         return "finished", GOOD
     why = attempt.kind if attempt.certain else "reason unknown"
     return f"failed ({why}{f', exit {attempt.exit_code}' if attempt.exit_code else ''})", BAD
 
 
 def _moments(attempt: AttemptRecord, is_running: bool) -> Iterator[Moment]:
-    results: dict[int, events.ToolResult] = {}
+    answers: dict[int, events.ToolResult] = {}
     calls: dict[str, int] = {}
     for position, event in enumerate(attempt.events):  # a CLI may use an id again
         if isinstance(event, events.ToolCall):
             calls[event.id] = position
         elif isinstance(event, events.ToolResult) and event.id in calls:
-            results[calls[event.id]] = event
-    for position, (event, at) in enumerate(zip(attempt.events, attempt.times, strict=True)):
+            answers[calls[event.id]] = event
+    for position, (at, event) in enumerate(attempt.moments.values()):
         clock = rfc3339(at)[11:19]
         if isinstance(event, events.Text) and event.text.strip():
             yield Moment(clock, "said", event.text.strip())
         elif isinstance(event, events.ToolCall):
-            yield _call(clock, event, results.get(position), is_running)
+            yield _call(clock, event, answers.get(position), is_running)
         elif isinstance(event, events.Retry | events.Error):
             verb, tone = ("retried", OPEN) if isinstance(event, events.Retry) else ("error", BAD)
             status = event.complaint.status
@@ -188,13 +185,13 @@ def _call(clock: str, call: events.ToolCall, result: events.ToolResult | None, i
     return Moment(clock, verb, subject, words, BAD if failed else GOOD, output)
 
 
-def _check(check: Json | None) -> Check | None:
+def _check(check: results.Check | None) -> Check | None:
     if not check:
         return None
-    command, code = check.get("command"), check.get("exit_code")
-    result = "passed" if check.get("passed") else f"failed, exit {code}" if code else _CUT_OFF if command else "failed"
-    tone = GOOD if check.get("passed") else BAD
-    return Check(shlex.join(command) if command else "", result, tone, _plain(check.get("output") or ""))
+    command, code = check.command, check.exit_code
+    result = "passed" if check.passed else f"failed, exit {code}" if code else _CUT_OFF if command else "failed"
+    tone = GOOD if check.passed else BAD
+    return Check(shlex.join(command) if command else "", result, tone, _plain(check.output))
 
 
 def _plain(output: str) -> str:

@@ -10,7 +10,7 @@ from turnout.base.text import printable
 from turnout.base.times import DAY, HOUR
 from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP
 from turnout.health.store import DEGRADED
-from turnout.records.tally import FAILOVERS, INPUT_TOKENS, JOBS, OUTPUT_TOKENS, Tally
+from turnout.records.listing import FAILOVERS, INPUT_TOKENS, JOBS, OUTPUT_TOKENS, Tally
 from turnout.routing.overview import DOWN, LOW, Overview
 from turnout.table.model import Table
 

@@ -32,6 +32,10 @@ _MOST_PLANS = 4096
 Avoided = Mapping[Element, Status]
 
 
+class Overtaken(Exception):
+    """Health has changed since the caller looked."""
+
+
 @dataclass(slots=True)
 class _Current:
     """A cached plan, with what is needed to check that it still holds without making a system call."""
@@ -85,10 +89,13 @@ class Dispatcher:
     def plan(self, chain: Chain, avoid: Avoided) -> Plan:
         return self._survey(chain, chain.role, self._clock(), avoid).plan
 
-    def dispatch(self, role: str, task_id: str, avoid: Avoided | None) -> tuple[Route, Plan | None]:
+    def dispatch(
+        self, role: str, task_id: str, avoid: Avoided | None, expected: int | None = None
+    ) -> tuple[Route, Plan | None]:
         """Route one task. `avoid` holds the elements that a run wants skipped, and is None for any other caller.
 
         A run always reports how its trial ended. Others may not, so their trial counts as passed when its lease ends.
+        If the row's position is not the `expected` one, this writes nothing and raises `Overtaken`.
         """
         if len(task_id) > LONGEST_NAME or len(role) > LONGEST_NAME:
             raise ConfigError(f"A task id or a role is at most {LONGEST_NAME:,} characters long.")
@@ -107,6 +114,10 @@ class Dispatcher:
         if known.plan.is_trial:
             known, lease = self._claim_trial(known, avoid)
         plan = known.plan
+        if expected is not None and expected != plan.row.chosen_index:
+            if lease:
+                self.monitor.give_back(lease)
+            raise Overtaken
         known.form = known.form or self.journal.form(plan, known.shared)
         try:
             receipt = self.journal.before_acting(known.form.fill(task_id))

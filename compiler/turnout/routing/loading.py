@@ -24,6 +24,13 @@ def read_table(path: Path) -> Table:
     return codec.parse(data, str(path))
 
 
+def opened(path: Path, *, is_a_table: bool) -> tuple[Table, Path]:
+    """The table that a file stands for, and its project."""
+    if is_a_table:
+        return read_table(path), places.project_of_table(path)
+    return table_for(path), places.project_of_config(path)
+
+
 def table_path(config: Path) -> Path:
     return places.project_of_config(config) / places.GENERATED / places.TABLE_NAME
 

@@ -7,9 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
-from turnout.attempt.context import Hooks, Stop
+from turnout.attempt.context import Context, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
@@ -25,7 +24,6 @@ from turnout.drill.scratch import scratch_project
 from turnout.drill.stand_in import StandIn
 from turnout.errors import ConfigError
 from turnout.health import checks
-from turnout.jobs.terms import job_for
 from turnout.policy import output_schema
 from turnout.routing.monitor import Monitor
 
@@ -104,10 +102,12 @@ class _Rehearsal:
             with StandIn(scene.script) as provider:
                 adapter, role = stage.point(cli, adapter, case.model or "", scene.role, provider.url)
                 self._ask_version(adapter, stage)
-                job = replace(job_for(monitor, project), stop=self._stop, role=role, environ=stage.environ)
+                context = Context(
+                    monitor.project, project, monitor.table.settings, role, None, stage.environ, self._stop
+                )
                 with awake.skipping_suspensions():
-                    deadline = awake.now() + job.limits.first_output_seconds + _SECONDS_FOR_THE_SCENE
-                    ending = launch(job, adapter, case.model, _PROMPT, deadline, Hooks())
+                    deadline = awake.now() + context.settings.run.first_output_seconds + _SECONDS_FOR_THE_SCENE
+                    ending = launch(context, adapter, case.model, _PROMPT, deadline).wait()
                 requests = provider.requests
             refused = [each.what for each in scene.tries if each.expected is None and not each.happened(requests)]
             finding = judge(scene.tries, requests, ending, cli.program)

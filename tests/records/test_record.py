@@ -1,16 +1,20 @@
 """What a job's record keeps of an agent's output, and what it leaves out."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.job_records import begun, create, run_command, usage, write_sample
+from support.job_records import begun, create, end_attempt, finish, run_command, write_sample
 from turnout.clis import events
-from turnout.records import parts, redaction
-from turnout.records.record import EVENT_TYPES, event_to_json
+from turnout.records import redaction
+from turnout.records import writer as writing
+from turnout.records.formats import EVENT_TYPES, event_to_json
+from turnout.records.record import Changed, Denied, Examined, Launching
+from turnout.records.results import Check, Denial, Usage
 from turnout.records.store import JobStore
 
 SECRET = "hunter2-of-the-second-account"
@@ -27,7 +31,8 @@ def kept(store, kind=object):
 
 def test_every_type_of_event_is_read_back_as_it_was(store):
     write_sample(store)
-    found = [each for attempt in store.read("currency").attempts for each in attempt.events]
+    first, second = store.read("currency").attempts
+    found = first.events + [each for each in second.events if not isinstance(each, events.Usage)]
     assert {type(each) for each in found} == set(EVENT_TYPES.values())
     with begun() as writer:
         for event in found:
@@ -48,7 +53,7 @@ def test_pieces_of_text_are_joined_and_only_the_last_usage_is_kept(store):
             events.Text("Again"),
         ]:
             writer.add(event)
-        assert writer.read().attempts[0].events[-1] == events.Text("Again")
+        assert writer.record.attempts[0].events[-1] == events.Text("Again")
     assert [each.text for each in kept(store, events.Text)] == ["Hello", "Bye", "Again"]
     assert kept(store, events.Usage) == [events.Usage(5, None)]
     assert len(kept(store)) == 5
@@ -56,22 +61,21 @@ def test_pieces_of_text_are_joined_and_only_the_last_usage_is_kept(store):
 
 def test_usage_is_the_sum_of_what_is_known(store):
     with begun() as writer:
-        assert writer.read().usage == usage()
-        writer.note({"usage": usage(1, 1)})
-        writer.end_attempt("quota_exhausted", usage=usage(10, 2))
-        writer.begin_attempt("codex", None)
-        writer.end_attempt("auth", usage=usage(10**30, -1, float("nan")))
-        writer.begin_attempt("codex", None)
-        writer.note({"usage": usage(5), "session_id": "s"})
-        writer.note({"usage": usage(7)})
+        assert writer.record.usage == Usage()
+        for event in [
+            *(events.Usage(1, 1), events.Usage(10, 2)),
+            *(Launching("codex", None), events.Usage(10**30, -1, float("nan"))),
+            *(Launching("codex", None), events.Session("s"), events.Usage(5, None), events.Usage(7, None)),
+        ]:
+            writer.add(event)
     job = store.read("t")
-    assert [each.usage for each in job.attempts] == [usage(10, 2), usage(), usage(7)]
-    assert (job.usage, job.attempts[2].facts["session_id"]) == (usage(17, 2), "s")
+    assert [each.usage for each in job.attempts] == [Usage(10, 2), Usage(), Usage(7)]
+    assert (job.usage, job.attempts[2].session_id) == (Usage(17, 2), "s")
 
 
 def test_secrets_are_redacted_everywhere_but_in_the_prompt_that_agents_get(site, store):
     writer = begun(prompt=f"use {SECRET}", environ={"API_KEY": SECRET})
-    writer.begin_attempt("claude", "opus", environ={"API_KEY": "the-other-account", "COLOUR": "harmless"})
+    writer.learn({"API_KEY": "the-other-account", "COLOUR": "harmless"})
     text = f"harmless {SECRET} the-other-account sk-{'a' * 30}"
     writer.add(events.ToolCall("1", "login", {"password": "letmein", "deep": [{text: text}]}, events.COMMAND, text))
     for event in (events.ToolResult("1", text), events.Plan((events.Step(text, "pending"),)), events.Done(text)):
@@ -79,14 +83,15 @@ def test_secrets_are_redacted_everywhere_but_in_the_prompt_that_agents_get(site,
     writer.add(events.Error(events.Complaint(text, detail=text)))
     for letter in text:
         writer.add(events.Text(letter, True))
-    check = {"command": ["curl", text], "passed": False, "exit_code": 1, "output": text}
-    writer.note({"check": check, "commits": [text]})
-    writer.end_attempt("quota_exhausted", message=text, denied=[{"tool": "Bash", "subject": text, "fix": text}])
-    writer.finish("task_failed", answer=text, error=text, check=check)
+    writer.add(Denied(Denial("Bash", text, text)))
+    writer.add(Changed([text], [text], [text]))
+    end_attempt(writer, "quota_exhausted", text, model=text)
+    writer.add(Examined(text, Check(("curl", text), False, 1, text)))
+    finish(writer, "task_failed", answer=text, error=text)
     job = store.read("t")
-    assert (job.prompt, job.shown_prompt) == (f"use {SECRET}", "use [redacted]")
+    assert (job.request.prompt, job.shown_prompt) == (f"use {SECRET}", "use [redacted]")
     assert job.answer == kept(store, events.Text)[0].text == "harmless [redacted] [redacted] [redacted]"
-    assert SECRET not in repr(job._replace(prompt=""))
+    assert SECRET not in repr(replace(job, request=None))
     assert [each for each in (b"the-other", b"sk-aaa", b"letmein") if each in site.stored_bytes()] == []
 
 
@@ -126,7 +131,7 @@ def test_long_things_are_clipped_and_short_ones_are_not(store):
 
 @pytest.mark.parametrize("commands", [5, 100, 600])
 def test_old_detail_goes_first_and_the_list_of_commands_last(store, monkeypatch, commands):
-    monkeypatch.setattr(parts, "BUDGET", 60_000)
+    monkeypatch.setattr(writing, "BUDGET", 60_000)
     plan = events.Plan((events.Step("The plan", "pending"),))
     with begun() as writer:
         writer.add(plan)
@@ -136,7 +141,7 @@ def test_old_detail_goes_first_and_the_list_of_commands_last(store, monkeypatch,
     (attempt,) = store.read("t").attempts
     calls, results = kept(store, events.ToolCall), kept(store, events.ToolResult)
     first = attempt.dropped_commands
-    assert attempt == writer.read().attempts[0]
+    assert attempt == writer.record.attempts[0]
     assert sum(len(json.dumps(event_to_json(each))) for each in attempt.events) < 60_000
     assert len(attempt.events) + attempt.dropped_events == 1 + 3 * commands
     assert [(call.subject, result.exit_code) for call, result in zip(calls, results, strict=True)] == [
@@ -149,6 +154,6 @@ def test_old_detail_goes_first_and_the_list_of_commands_last(store, monkeypatch,
 
 def test_text_that_is_not_unicode_is_kept(store):
     odd = "caf\udce9 \0"
-    create(prompt=odd, task_id=odd, role=odd, folder=Path("/caf\udce9")).finish("dirty", answer=odd)
+    finish(create(prompt=odd, task_id=odd, role=odd, folder=Path("/caf\udce9")), "dirty", answer=odd)
     job = store.read(odd)
-    assert (job.prompt, job.task_id, job.answer, job.folder) == (odd, odd, odd, "/caf\udce9")
+    assert (*job.request[:4], job.answer) == (odd, odd, Path("/caf\udce9"), odd, odd)

@@ -12,19 +12,23 @@ from pathlib import Path
 
 import pytest
 
-from support.job_records import begun, create, run_command, usage
+from support.job_records import begun, create, end_attempt, finish, run_command, taken_over
 from support.site import REPOSITORY, until
 from turnout.base.times import DAY
 from turnout.clis import events
 from turnout.errors import ConfigError
 from turnout.records import database, mirror
 from turnout.records.listing import list_jobs
+from turnout.records.record import Changed, Launching
+from turnout.records.request import Options
+from turnout.records.results import Usage
 from turnout.records.store import JobStore
 
 PRELUDE = f"""
 import os, subprocess, sys, time
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})
 from support.job_records import *
+from turnout.records.record import Waiting
 """
 
 
@@ -88,31 +92,32 @@ def test_a_killed_job_is_interrupted_at_once_though_its_children_live(store, sta
     owner = start("""
 writer = begun()
 run_command(writer, "migrate", "applied")
-writer.note({"usage": usage(7)})
-writer.set_state("waiting")
+writer.add(events.Usage(7, None))
+writer.add(Waiting(0))
 subprocess.Popen(["cat"], close_fds=False)
 if not os.fork():
-    writer.finish("ok")
+    finish(writer, "ok")
     print(flush=True)
 sys.stdin.read()
 """)
     owner.stdout.readline()
     assert store.read("t").state == "waiting"
     with pytest.raises(ConfigError, match="is still running"):
-        store.take_over("t", keep_days=1)
+        taken_over(store)
     owner.kill()
     owner.wait()
     assert (store.read("t").state, list_jobs(store).states) == ("interrupted", {"interrupted": 1})
-    with store.take_over("t", keep_days=1) as writer:
-        (attempt,) = writer.read().attempts
-        assert (attempt.kind, attempt.usage, attempt.events[1].output) == (None, usage(7), "applied")
-        assert (writer.begin_attempt("codex", None), store.read("t").state) == (2, "running")
+    with taken_over(store) as writer:
+        (attempt,) = writer.record.attempts
+        assert (attempt.kind, attempt.usage, attempt.events[1].output) == (None, Usage(7), "applied")
+        writer.add(Launching("codex", None))
+        assert (len(store.read("t").attempts), store.read("t").state) == (2, "running")
 
 
 def test_whatever_was_recorded_survives_a_kill_at_any_moment(store, start):
     source = """
-writer = JobStore(Path.cwd()).take_over("t", keep_days=1)
-writer.begin_attempt("claude", "opus")
+writer = taken_over(JobStore(Path.cwd()))
+writer.add(Launching("claude", "opus"))
 for number in range(10**6):
     run_command(writer, f"{os.getpid()}-{number}")
     print(f"{os.getpid()}-{number}", flush=True)
@@ -157,7 +162,7 @@ def job():
     writer = begun()
     for number in range(5):
         run_command(writer, str(number))
-    writer.finish("ok")
+    finish(writer, "ok")
 def work(_):
     with begun() as writer:
         if not (child := os.fork()):
@@ -165,7 +170,7 @@ def work(_):
             os._exit(0)
         job()
         assert os.waitpid(child, 0)[1] == 0
-        writer.finish("dirty")
+        finish(writer, "dirty")
 with ThreadPoolExecutor(6) as pool:
     list(pool.map(work, range(12)))
 """
@@ -177,11 +182,11 @@ with ThreadPoolExecutor(6) as pool:
 
 
 def test_a_job_that_is_being_looked_at_can_be_taken_over_and_never_looks_interrupted(store):
-    create().finish("dirty")
+    finish(create(), "dirty")
 
     def resume_often():
         for _ in range(40):
-            store.take_over("t", keep_days=1).finish("dirty")
+            finish(taken_over(store), "dirty")
 
     with ThreadPoolExecutor() as pool:
         resuming, seen = pool.submit(resume_often), set()
@@ -192,13 +197,13 @@ def test_a_job_that_is_being_looked_at_can_be_taken_over_and_never_looks_interru
 
 
 def test_a_job_that_is_taken_over_keeps_its_request_and_loses_its_result(store):
-    create(prompt="old").finish("deadline")
-    create(prompt="first", options={"wait": 5}).finish("no_healthy_provider", error="All down")
-    writer, job = store.take_over("t", keep_days=1), store.read("t")
-    assert (job.prompt, job.options, job.error) == ("first", {"wait": 5}, None)
-    writer.finish("ok")
+    finish(create(prompt="old"), "deadline")
+    finish(create(prompt="first", options=Options("strict", wait=5)), "no_healthy_provider", error="All down")
+    writer, job = taken_over(store), store.read("t")
+    assert (job.request.prompt, job.request.options, job.error) == ("first", Options("strict"), None)
+    finish(writer, "ok")
     with pytest.raises(ConfigError, match="is finished"):
-        store.take_over("t", keep_days=1)
+        taken_over(store)
 
 
 def test_a_job_is_named_by_its_id_a_prefix_or_its_task(site, store, monkeypatch):
@@ -219,12 +224,12 @@ def test_a_job_is_named_by_its_id_a_prefix_or_its_task(site, store, monkeypatch)
 
 
 def whole_job(writer):
-    writer.begin_attempt("claude", "opus")
+    writer.add(Launching("claude", "opus"))
     for number in range(20):
         run_command(writer, f"step {number}")
-    writer.end_attempt("ok")
-    writer.finish("ok", answer="Done")
-    assert (len(writer.read().attempts[-1].events), writer.read().answer) == (40, "Done")
+    end_attempt(writer, "ok")
+    finish(writer, "ok", answer="Done")
+    assert (len(writer.record.attempts[-1].events), writer.record.answer) == (40, "Done")
 
 
 @pytest.mark.parametrize("damage", ["not a folder", "not a database", "newer", "removed", "emptied"])
@@ -255,8 +260,8 @@ writer = begun()
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 for number in range(200):
     run_command(writer, str(number), "o" * 3000)
-writer.finish("ok")
-print(len(writer.read().attempts[0].events))
+finish(writer, "ok")
+print(len(writer.record.attempts[0].events))
 """
     result = site.python(PRELUDE + source)
     assert (result.stdout, result.stderr.count("Cannot use the job records")) == ("400\n", 1)
@@ -281,15 +286,15 @@ print(flush=True); sys.stdin.read()
     holder.stdin.close()
     until(lambda: holder.poll() is not None)
     for writer in (early, late):
-        writer.finish("ok")
-        assert store.read(writer.id).attempts == writer.read().attempts
+        finish(writer, "ok")
+        assert store.read(writer.record.id).attempts == writer.record.attempts
     assert (list_jobs(store).states, len(caplog.messages)) == ({"ok": 2}, 2)
 
 
 def test_short_runs_leave_a_short_log_and_lose_nothing(site, store, file):
     log, sizes = Path(f"{file}-wal"), []
     for _ in range(8):
-        site.python(PRELUDE + "writer = begun(prompt='p' * 50_000); writer.finish('ok')")
+        site.python(PRELUDE + "writer = begun(prompt='p' * 50_000); finish(writer, 'ok')")
         sizes.append(log.stat().st_size if log.exists() else 0)
     assert min(sizes) == 0 < max(sizes) < 500_000
     assert list_jobs(store).states == {"ok": 8}
@@ -302,8 +307,8 @@ def test_with_keep_days_0_nothing_reaches_the_disk(site):
 
 def test_resuming_with_keep_days_0_takes_the_record_off_the_disk(site, store):
     begun(prompt="the old prompt").close()
-    writer = store.take_over("t", keep_days=0)
-    assert writer.read().prompt == "the old prompt"
+    writer = taken_over(store, keep_days=0)
+    assert writer.record.request.prompt == "the old prompt"
     whole_job(writer)
     assert [each for each in (b"the old prompt", b"step 1") if each in site.stored_bytes()] == []
 
@@ -315,16 +320,16 @@ def test_each_job_goes_after_its_own_days_and_leaves_no_trace(site, store, file,
         writer = chance.choice(writers)
         words = ("kept-1-days ", "kept-30-days ")[writers.index(writer) % 2]
         writer.add(events.Text(words * chance.choice([1, 5, 9, 20, 40, 100])))
-        writer.note({"words": words * chance.randrange(50)})
+        writer.add(Changed([words] * chance.randrange(50)))
     for writer in writers:
-        writer.finish("ok")
+        finish(writer, "ok")
     running = begun(task_id="slow", keep_days=1)
     later(monkeypatch, 0.9)
     create().close()
     assert sum(list_jobs(store).states.values()) == 14
     later(monkeypatch, 0.2)
     until(lambda: create(keep_days=0).close() or sum(list_jobs(store).states.values()) == 8)
-    assert store.read(running.id).state == "running"
+    assert store.read(running.record.id).state == "running"
     assert b"kept-30-days" in site.stored_bytes()
     assert b"kept-1-days" not in site.stored_bytes()
     database.close()

@@ -1,0 +1,218 @@
+"""The choice of a job's next step, driven through any order of failures, checks, kills and resumes."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from support.site import policy
+from turnout.attempt.context import Ending, Started
+from turnout.clis import events
+from turnout.clis.failures import Verdict
+from turnout.clis.sessions import PastSession
+from turnout.health.status import Status
+from turnout.jobs.handoff import handoff
+from turnout.jobs.steps import CatchUp, Examine, Launch, Outlook, Situation, Wait, next_step
+from turnout.jobs.terms import terms_of
+from turnout.policy.compiler import compile_policy
+from turnout.records import formats
+from turnout.records.record import (
+    CaughtUp,
+    Changed,
+    Ended,
+    Examined,
+    Finished,
+    Launching,
+    Record,
+    Refused,
+    Resumed,
+    Waiting,
+)
+from turnout.records.request import Options, Request
+from turnout.records.results import Check, Outcome
+from turnout.routing.plan import Plan
+from turnout.table.settings import FROM_NARROWEST
+
+CHAIN = ["claude/opus", "codex/gpt", "gemini/pro"]
+MOST_ATTEMPTS, COOLDOWN = 5, 60
+TABLES = {
+    level: compile_policy(
+        json.dumps(
+            policy(
+                {"developer": CHAIN},
+                roles={"developer": {"permissions": level} if level else {}},
+                run={"max_attempts": MOST_ATTEMPTS},
+            )
+        ).encode(),
+        "bernstein.yaml",
+    ).table
+    for level in FROM_NARROWEST
+}
+OPTIONS = st.builds(
+    Options,
+    on_dirty=st.sampled_from([None, None, "handoff", "stop", "strict"]),
+    permissions=st.sampled_from([None, None, "read", "edit", "full"]),
+    check=st.sampled_from([None, ["make", "test"]]),
+    wait=st.sampled_from([0, 0, 3 * COOLDOWN]),
+)
+VERDICTS = {
+    "finishes": Verdict("ok"),
+    "meets an outage": Verdict("overloaded"),
+    "fails for no known reason": Verdict("task_failed", certain=False),
+    "fails through its task": Verdict("task_failed"),
+    "fills its context": Verdict("task_failed", overflowed=True),
+    "loses its session": Verdict("launch_failed", private=True),
+}
+AGENTS = st.sampled_from([*VERDICTS, "is killed", "meets an outage"])
+
+
+def power(level):
+    return FROM_NARROWEST.index(level)
+
+
+def after_a_kill(record):
+    """All that the next process knows: what was on the disk."""
+    parts = [("request", 0, formats.request_part(record)), ("prompt", 0, {"prompt": record.request.prompt})]
+    for each in record.attempts:
+        parts.append(("attempt", each.number, formats.attempt_part(each)))
+        parts += [("event", n, formats.event_part(each.number, moment)) for n, moment in each.moments.items()]
+    rows = [(kind, number, formats.compact(body)) for kind, number, body in parts]
+    return formats.record_from(record.id, record.state, 0, rows)
+
+
+class Jobs(RuleBasedStateMachine):
+    """It does each step as the real loop would, in a world of three providers."""
+
+    @initialize(level=st.sampled_from(FROM_NARROWEST), options=OPTIONS)
+    def begin(self, level, options):
+        self.terms = terms_of(Request("developer", "The task", Path("/shop"), options=options), TABLES[level], Path())
+        self.record = Record("id", self.terms.request, "/shop", self.terms.role.level, 0)
+        self.now, self.waited, self.is_stopped, self.is_dead = 0.0, 0.0, False, False
+        self.down_until = dict.fromkeys(range(len(CHAIN)), 0.0)
+        self.receipts, self.first_level = [], self.terms.role.level
+
+    def is_running(self):
+        return not (self.is_dead or self.record.run.finished)
+
+    def outlook(self):
+        unplaced = {each.attempt.name for each in self.record.run.tries if not each.attempt.certain}
+        is_up = [self.down_until[n] <= self.now and name not in unplaced for n, name in enumerate(CHAIN)]
+        statuses = [Status(None if up else "overloaded", "", self.now) for up in is_up]
+        chance = min((each for each in self.down_until.values() if each > self.now), default=None)
+        return Outlook(Plan(self.terms.target, "developer", statuses, True).route, chance)
+
+    @precondition(is_running)
+    @rule(agent=AGENTS, writes=st.booleans(), passes=st.booleans())
+    def take_a_step(self, agent, writes, passes):
+        record = self.record
+        step = next_step(record, self.terms, Situation(self.now, self.outlook, self.is_stopped, False, self.waited))
+        match step:
+            case CatchUp():
+                if record.attempts and not record.attempts[-1].was_compared:
+                    record.add(Changed(["a.py"] if writes else []))
+                record.add(CaughtUp())
+            case Launch(None):
+                record.add(Refused(Outcome.NO_HEALTHY_PROVIDER, "All are down"))
+            case Launch(route):
+                self.launch(route, agent, writes)
+            case Examine(answer):
+                record.add(Examined(answer, Check(("make", "test"), passes, int(not passes), "")))
+            case Wait(until):
+                record.add(Waiting(until))
+                self.waited, self.now = self.waited + until - self.now, until
+            case Finished():
+                record.add(step)
+                self.judge(step)
+
+    def launch(self, route, agent, writes):
+        record, handed = self.record, handoff(self.record, self.terms, route)
+        assert (route, self.is_stopped) == (self.outlook().route, False)
+        assert handed.session or handed.prompt.startswith("The task")
+        if record.request.options.on_dirty in ("stop", "strict") and not (handed.session or record.run.may_hand_over):
+            kinds = [each.kind for each in record.attempts]
+            unfinished = record.attempts[len(kinds) - kinds[::-1].index("ok") :] if "ok" in kinds else record.attempts
+            assert not any(each.changed_files for each in unfinished)
+        self.receipts.append(f"receipt {len(self.receipts)}")
+        record.add(Launching(route.adapter, route.model, self.receipts[-1], None, handed.goes_on_from))
+        if agent == "loses its session" and handed.session:
+            record.add(Changed([]))
+            record.add(Ended(Ending(VERDICTS[agent], lost_session=handed.session.id)))
+            return
+        session = handed.session or PastSession(f"session-{len(self.receipts)}", "/home")
+        call = events.ToolCall("1", "Bash", {}, events.COMMAND, "make")
+        for event in (Started("mark", session.home), events.Session(session.id), call, events.ToolResult("1")):
+            record.add(event)
+        if agent == "is killed":
+            self.is_dead = True
+            return
+        verdict = VERDICTS["finishes" if agent == "loses its session" else agent]
+        if verdict.fails_over:
+            self.down_until[route.chosen_index] = self.now + COOLDOWN
+        record.add(Changed(["a.py"] if writes else []))
+        record.add(Ended(Ending(verdict, answer="Done", session=session), answer="Done"))
+
+    def judge(self, finished):
+        record, last = self.record, self.record.attempts[-1] if self.record.attempts else None
+        if finished.outcome == Outcome.OK:
+            assert (last.kind, finished.answer) == ("ok", "Done")
+            assert not self.terms.role.check or last.check.passed
+        elif finished.outcome == Outcome.NO_HEALTHY_PROVIDER:
+            assert self.outlook().route is None
+        elif finished.outcome == Outcome.NO_ATTEMPT_LEFT:
+            assert len(record.run.tries) >= MOST_ATTEMPTS
+        assert record.result().outcome == finished.outcome
+
+    @rule(position=st.sampled_from(range(len(CHAIN))), is_down=st.booleans())
+    def another_job_learns_of_a_provider(self, position, is_down):
+        self.down_until[position] = self.now + COOLDOWN if is_down else 0
+
+    @precondition(is_running)
+    @rule(is_fatal=st.booleans())
+    def a_signal_comes(self, is_fatal):
+        self.is_dead, self.is_stopped = is_fatal, True
+
+    @precondition(lambda self: not self.is_running() and self.record.state != Outcome.OK)
+    @rule(level=st.sampled_from(FROM_NARROWEST), options=OPTIONS, is_named=st.booleans())
+    def resume(self, level, options, is_named):
+        self.record = record = after_a_kill(self.record)
+        request = record.request._replace(options=options.over(record.request.options))
+        self.terms = terms_of(request, TABLES[level], Path(), ceiling=record.level)
+        record.add(Resumed(options, None, is_named and record.state == Outcome.DIRTY))
+        self.waited, self.is_stopped, self.is_dead = 0, False, False
+
+    @precondition(lambda self: self.record.state != Outcome.OK)
+    @rule(healthy=st.sampled_from(range(len(CHAIN))))
+    def a_job_that_some_element_could_finish_finishes(self, healthy):
+        self.down_until = dict.fromkeys(self.down_until, 0.0)
+        self.resume("edit", replace(Options(), on_dirty="handoff"), True)
+        for _ in range(4 * MOST_ATTEMPTS):
+            route = self.outlook().route
+            agent = "finishes" if route.chosen_index == healthy else "meets an outage"
+            self.take_a_step(agent, True, True)
+            if not self.is_running():
+                break
+        assert self.record.state == Outcome.OK
+
+    @invariant()
+    def each_launch_has_a_receipt_and_each_receipt_a_launch(self):
+        assert [each.receipt for each in self.record.attempts] == self.receipts
+        assert [each.number for each in self.record.attempts] == list(range(1, len(self.receipts) + 1))
+
+    @invariant()
+    def a_resume_never_has_more_power(self):
+        assert power(self.terms.role.level) <= power(self.first_level)
+
+    @invariant()
+    def attempts_and_waiting_are_bounded(self):
+        tries = self.record.run.tries
+        lost = [each.ending.lost_session for each in tries if each.ending.lost_session]
+        assert len(tries) - len(lost) <= MOST_ATTEMPTS
+        assert len(lost) == len(set(lost))
+        assert self.waited <= self.record.request.options.wait
+
+
+TestJobs = Jobs.TestCase
+TestJobs.settings = settings(max_examples=150, stateful_step_count=40)
