@@ -22,10 +22,10 @@ from turnout.errors import (
 
 if TYPE_CHECKING:
     from turnout import events as events
+    from turnout.agents.failures import Verdict
     from turnout.api.async_router import AsyncRouter
     from turnout.api.router import Router
     from turnout.attempt.classify import classify
-    from turnout.clis.failures import Verdict
     from turnout.records.results import Attempt, RunResult
     from turnout.routing.route import Route
 
@@ -57,7 +57,7 @@ _HOMES = {
     "Route": "routing.route",
     "Router": "api.router",
     "RunResult": "records.results",
-    "Verdict": "clis.failures",
+    "Verdict": "agents.failures",
     "classify": "attempt.classify",
 }
 

@@ -3,7 +3,7 @@
 Only the fields that docs/python.md lists are public.
 """
 
-from turnout.clis.events import (
+from turnout.agents.events import (
     Background,
     Done,
     Error,

@@ -3,9 +3,9 @@ import pytest
 from support.site import QUOTA
 from support.streams import NOW, RUNS, stream
 from turnout import classify
+from turnout.agents.adapters import Adapters
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
-from turnout.clis.adapters import Adapters
 
 CODEX_BANNER = "OpenAI Codex v0.177.3\n--------\nuser\n"
 

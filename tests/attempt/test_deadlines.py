@@ -19,10 +19,10 @@ from support.streams import (
     retry,
     step,
 )
+from turnout.agents.adapters import Adapters
+from turnout.agents.events import Activity
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.transcript import Transcript
-from turnout.clis.adapters import Adapters
-from turnout.clis.events import Activity
 from turnout.table.settings import Limits
 
 FAILED = {"type": "result", "is_error": True, "result": "Credit balance is too low"}

@@ -22,8 +22,8 @@ from support.job_records import (
 )
 from support.markup import HOSTILE, Page
 from support.site import DATA, policy
+from turnout.agents import events
 from turnout.base.times import DAY
-from turnout.clis import events
 from turnout.records import database
 from turnout.records.record import Changed, Denied, Examined, Launching
 from turnout.records.results import Check, Denial

@@ -9,10 +9,10 @@ import pytest
 from support import released
 from support.site import DATA, QUOTA, Clock, policy, until
 from support.subscription import ENDED, SAID, STARTED, claude_reports, limits, printing
+from turnout.agents.events import Headroom, Window
+from turnout.agents.failures import Verdict
 from turnout.attempt.windows import Report, with_exact_reset
 from turnout.base.times import DAY, HOUR, parse_moment
-from turnout.clis.events import Headroom, Window
-from turnout.clis.failures import Verdict
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from turnout import Verdict
+from turnout.agents.failures import FAILURES
 from turnout.base.times import DAY, HOUR
-from turnout.clis.failures import FAILURES
 from turnout.health import machine, older, store
 from turnout.health.keys import DEFAULT, FLEET, TRAITS, Target, fingerprint
 from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP, Lease

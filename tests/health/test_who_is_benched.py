@@ -11,7 +11,7 @@ import pytest
 from support.site import BAD_KEY, QUOTA, Clock, Site, policy, until
 from support.streams import THREAD, classes, item, replay, stream
 from turnout import Verdict
-from turnout.clis.failures import FAILURES
+from turnout.agents.failures import FAILURES
 from turnout.health import fingerprints, keys
 
 ALICE, BOB = ({"ANTHROPIC_API_KEY": f"fake-key-of-{name}"} for name in ("alice", "bob"))

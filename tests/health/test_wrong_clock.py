@@ -6,8 +6,8 @@ import pytest
 
 from support.site import Clock, Site, policy
 from turnout import Verdict
+from turnout.agents.failures import FAILURES
 from turnout.base.times import DAY, HOUR, MINUTE
-from turnout.clis.failures import FAILURES
 from turnout.health import future, machine, store
 from turnout.health.keys import Target
 from turnout.routing import holds

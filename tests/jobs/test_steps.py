@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from support.site import policy
+from turnout.agents import events
+from turnout.agents.failures import Verdict
+from turnout.agents.sessions import PastSession
 from turnout.attempt.context import Ending, Started
-from turnout.clis import events
-from turnout.clis.failures import Verdict
-from turnout.clis.sessions import PastSession
 from turnout.health.status import Status
 from turnout.jobs.handoff import handoff
 from turnout.jobs.steps import CatchUp, Examine, Launch, Outlook, Situation, Wait, next_step

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from turnout.clis.models import Choice
+from turnout.agents.models import Choice
 from turnout.policy import project_tests
 from turnout.policy.starter import starter
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from support.cli_table import CLIS
 from support.site import REPOSITORY
+from turnout.agents.adapters import Adapters
+from turnout.agents.events import Event
 from turnout.attempt.context import Context, Ending, Printed
 from turnout.attempt.launch import launch
-from turnout.clis.adapters import Adapters
-from turnout.clis.events import Event
 from turnout.table.settings import Limits, Role, Settings
 
 

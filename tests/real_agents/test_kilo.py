@@ -7,7 +7,7 @@ import pytest
 from real_agents.launching import launched
 from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
-from turnout.clis.events import ToolResult
+from turnout.agents.events import ToolResult
 from turnout.drill.stand_in import Say
 from turnout.table.settings import Role
 

@@ -7,7 +7,7 @@ import pytest
 from support.cli_table import CLIS
 from support.real_cli import ELEMENTS, IsolatedSite
 from support.site import policy
-from turnout.clis import config_files
+from turnout.agents import config_files
 from turnout.drill.stand_in import Call, Say
 
 pytestmark = pytest.mark.agents

@@ -6,7 +6,7 @@ from real_agents.launching import launched
 from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
 from support.site import policy
-from turnout.clis.events import ToolResult
+from turnout.agents.events import ToolResult
 from turnout.drill.stand_in import Call, Say
 from turnout.table.settings import Role
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.job_records import begun, create, end_attempt, finish, run_command, write_sample
-from turnout.clis import events
+from turnout.agents import events
 from turnout.records import redaction
 from turnout.records import writer as writing
 from turnout.records.formats import EVENT_TYPES, event_to_json

@@ -14,8 +14,8 @@ import pytest
 
 from support.job_records import begun, create, end_attempt, finish, run_command, taken_over
 from support.site import REPOSITORY, until
+from turnout.agents import events
 from turnout.base.times import DAY
-from turnout.clis import events
 from turnout.errors import ConfigError
 from turnout.records import database, mirror
 from turnout.records.listing import list_jobs

@@ -11,11 +11,11 @@ import atheris
 
 with atheris.instrument_imports(include=["turnout"]):
     from turnout import ConfigError, classify
+    from turnout.agents import registry, resets
     from turnout.attempt import verdict  # noqa: F401 - imported here to be instrumented
     from turnout.audit.outages import history
     from turnout.audit.verify import Verifier
     from turnout.base.times import rfc3339_or_none
-    from turnout.clis import registry, resets
     from turnout.health import machine, store
     from turnout.policy.compiler import compile_policy
     from turnout.reports import outages

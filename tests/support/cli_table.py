@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from support.site import REPOSITORY
-from turnout.clis import config_files, registry
-from turnout.clis.cli import Setup
+from turnout.agents import config_files, registry
+from turnout.agents.cli import Setup
 from turnout.drill.stand_in import Call
 
 KEY = "fake-key-for-a-local-test"

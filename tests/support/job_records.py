@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from turnout.agents import events
+from turnout.agents.failures import Verdict
 from turnout.attempt.context import Ending, Started
-from turnout.clis import events
-from turnout.clis.failures import Verdict
 from turnout.records.record import Changed, Denied, Ended, Examined, Finished, Launching, Resumed
 from turnout.records.request import Options, Request
 from turnout.records.results import Check, Denial, Outcome

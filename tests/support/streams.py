@@ -3,8 +3,8 @@
 import json
 
 from support.site import DATA
+from turnout.agents.adapters import Adapters
 from turnout.attempt.transcript import Transcript
-from turnout.clis.adapters import Adapters
 
 NOW = 1_798_000_000
 RUNS = [json.loads(line) for line in (DATA / "agent-runs.jsonl").read_text().splitlines()]

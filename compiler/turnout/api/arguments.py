@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 from inspect import iscoroutinefunction
 from typing import TypeVar
 
+from turnout.agents.events import Event
 from turnout.attempt.context import Notice
 from turnout.base.log import warn
 from turnout.base.text import quoted
-from turnout.clis.events import Event
 from turnout.errors import ConfigError
 from turnout.jobs.run import Events
 from turnout.records.results import RunResult

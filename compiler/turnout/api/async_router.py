@@ -8,11 +8,11 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, Literal
 
+from turnout.agents.events import Event
+from turnout.agents.failures import Verdict
 from turnout.api.arguments import Guard, follow
 from turnout.api.router import Env, OnDirty, Router, StrPath
 from turnout.attempt.context import Stop
-from turnout.clis.events import Event
-from turnout.clis.failures import Verdict
 from turnout.jobs.run import Events
 from turnout.records.request import Options
 from turnout.records.results import RunResult

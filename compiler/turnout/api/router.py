@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from turnout.agents.events import Event
+from turnout.agents.failures import Verdict
 from turnout.attempt.classify import chunks, classify_output
 from turnout.base import places, signature
 from turnout.base.log import warn
-from turnout.clis.events import Event
-from turnout.clis.failures import Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, TableError
 from turnout.records.request import Options, Request, Source
 from turnout.records.results import RunResult

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter, Adapters
+from turnout.agents.events import Headroom
+from turnout.agents.failures import LAUNCH_FAILED, Verdict
 from turnout.base import secrets
 from turnout.base.checkouts import up_to_the_top
-from turnout.clis.adapters import Adapter, Adapters
-from turnout.clis.events import Headroom
-from turnout.clis.failures import LAUNCH_FAILED, Verdict
 
 CHUNK = 65536
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.events import Event
+from turnout.agents.failures import Verdict
+from turnout.agents.sessions import PastSession
 from turnout.attempt.windows import Report
-from turnout.clis.adapters import Adapter
-from turnout.clis.events import Event
-from turnout.clis.failures import Verdict
-from turnout.clis.sessions import PastSession
 from turnout.table.settings import Role, Settings
 
 DEADLINE, INTERRUPTED = "deadline", "interrupted"

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from turnout.agents.events import Activity, Done, Error, Event, Retry, Session, Text, ToolCall
+from turnout.agents.failures import FAILURES, OK, QUOTA, TASK_FAILED, TIMEOUT, UNREACHABLE, Verdict
 from turnout.attempt.patience import Patience
 from turnout.attempt.transcript import Transcript
 from turnout.base.times import span
-from turnout.clis.events import Activity, Done, Error, Event, Retry, Session, Text, ToolCall
-from turnout.clis.failures import FAILURES, OK, QUOTA, TASK_FAILED, TIMEOUT, UNREACHABLE, Verdict
 from turnout.table.settings import Limits
 
 _DEFAULTS = Limits()

@@ -6,6 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Call, Release, Rewrite
+from turnout.agents.delivery import deliver
+from turnout.agents.failures import LAUNCH_FAILED, TASK_FAILED, Verdict
+from turnout.agents.models import leaves_the_choice
+from turnout.agents.prepare import prepare
+from turnout.agents.sessions import Lost, PastSession
 from turnout.attempt import own_trouble, scratch
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started
@@ -16,13 +23,6 @@ from turnout.attempt.watch import Watch
 from turnout.attempt.windows import with_exact_reset
 from turnout.base import places, secrets
 from turnout.base.process import Child
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Call, Release, Rewrite
-from turnout.clis.delivery import deliver
-from turnout.clis.failures import LAUNCH_FAILED, TASK_FAILED, Verdict
-from turnout.clis.models import leaves_the_choice
-from turnout.clis.prepare import prepare
-from turnout.clis.sessions import Lost, PastSession
 from turnout.errors import ConfigError
 from turnout.health import release
 from turnout.table.settings import FULL

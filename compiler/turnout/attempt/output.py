@@ -4,11 +4,11 @@ import json
 import re
 from collections import deque
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.events import Activity, Complaint, Event, Retry, Session
+from turnout.agents.own_rules import OwnRule
+from turnout.agents.rules import LONGEST_MESSAGE, Declared
 from turnout.base.buffers import CUT_MARK, LineSplitter, TextTail
-from turnout.clis.adapters import Adapter
-from turnout.clis.events import Activity, Complaint, Event, Retry, Session
-from turnout.clis.own_rules import OwnRule
-from turnout.clis.rules import LONGEST_MESSAGE, Declared
 
 _FIRST_LINES_KEPT, _LAST_LINES_KEPT = 20, 200
 _DEEPEST = 200  # no CLI's event is nested deeper, and code that walks one could then run out of stack

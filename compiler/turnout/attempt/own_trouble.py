@@ -2,12 +2,12 @@
 
 import re
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import MODEL_PLACEHOLDER, Call
+from turnout.agents.failures import MODEL, MODEL_UNAVAILABLE, Verdict
+from turnout.agents.rules import matching_rule
+from turnout.agents.wordings import REJECTED_FLAG
 from turnout.attempt.context import Context
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import MODEL_PLACEHOLDER, Call
-from turnout.clis.failures import MODEL, MODEL_UNAVAILABLE, Verdict
-from turnout.clis.rules import matching_rule
-from turnout.clis.wordings import REJECTED_FLAG
 
 _ORDINARY_PROMPT = 1_000_000
 _NOT_TEXT = r"[\0\udc80-\udcff]"  # the second stand for bytes that are not UTF-8

@@ -5,15 +5,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.draft import Draft
+from turnout.agents.events import Session
+from turnout.agents.failures import LAUNCH_FAILED, OK, TASK_FAILED, Verdict
+from turnout.agents.sessions import Copy, Lost, PastSession, Transfer, is_an_id
 from turnout.attempt.context import Ending, Sign
 from turnout.attempt.transcript import Transcript
 from turnout.base import awake
 from turnout.base.process import ask, print_into
-from turnout.clis.adapters import Adapter
-from turnout.clis.draft import Draft
-from turnout.clis.events import Session
-from turnout.clis.failures import LAUNCH_FAILED, OK, TASK_FAILED, Verdict
-from turnout.clis.sessions import Copy, Lost, PastSession, Transfer, is_an_id
 
 _SECONDS_FOR_A_TRANSFER = 180
 # A vendor may refuse a session whose reasoning was signed for another account or model. Its HTTP status would bench a

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents import fields
+from turnout.agents.fields import Document
 from turnout.base.buffers import LineSplitter
 from turnout.base.times import parse_moment
-from turnout.clis import fields
-from turnout.clis.fields import Document
 
 _SECONDS_BETWEEN_LOOKS, _LONGEST_PAUSE = 0.3, 10.0
 _CHUNK_BYTES, _MOST_CHUNKS = 1024 * 1024, 16

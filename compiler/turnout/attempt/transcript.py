@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable
 
-from turnout.attempt import windows
-from turnout.attempt.output import Output
-from turnout.base.buffers import CUT_MARK, TextTail
-from turnout.clis import rules
-from turnout.clis.adapters import Adapter
-from turnout.clis.events import (
+from turnout.agents import rules
+from turnout.agents.adapters import Adapter
+from turnout.agents.events import (
     READ,
     Activity,
     Background,
@@ -23,8 +20,11 @@ from turnout.clis.events import (
     ToolCall,
     ToolResult,
 )
-from turnout.clis.failures import UNREACHABLE, Verdict
-from turnout.clis.own_rules import OwnRule
+from turnout.agents.failures import UNREACHABLE, Verdict
+from turnout.agents.own_rules import OwnRule
+from turnout.attempt import windows
+from turnout.attempt.output import Output
+from turnout.base.buffers import CUT_MARK, TextTail
 
 
 class Transcript:

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from turnout.agents import rules
+from turnout.agents.events import Complaint
+from turnout.agents.failures import LAUNCH_FAILED, OK, OVERLOADED, TASK_FAILED, TIMEOUT, Verdict
+from turnout.agents.notices import notice_in
+from turnout.agents.reader import STOPPED_ON_A_CALL, is_prose
+from turnout.agents.wordings import BROKEN_INSTALL, REJECTED_FLAG
 from turnout.attempt.output import opens_with_rule
 from turnout.attempt.transcript import Transcript
-from turnout.clis import rules
-from turnout.clis.events import Complaint
-from turnout.clis.failures import LAUNCH_FAILED, OK, OVERLOADED, TASK_FAILED, TIMEOUT, Verdict
-from turnout.clis.notices import notice_in
-from turnout.clis.reader import STOPPED_ON_A_CALL, is_prose
-from turnout.clis.wordings import BROKEN_INSTALL, REJECTED_FLAG
 
 _SHELL_EXIT_CODES = {124: TIMEOUT, 126: LAUNCH_FAILED, 127: LAUNCH_FAILED}
 _AFTER_A_SIGNAL = (124, 129, 130, 137, 143)

@@ -5,6 +5,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import filterfalse
 from typing import TYPE_CHECKING
 
+from turnout.agents.events import Activity, Error, Event, Retry, ToolResult, Usage
+from turnout.agents.failures import FAILURES, LAUNCH_FAILED, OK, TASK_FAILED, Verdict
+from turnout.agents.fields import Document
 from turnout.attempt.context import DEADLINE, INTERRUPTED, Context, Ending, Notice, Printed, Pulse, Sign
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.login import Login
@@ -13,9 +16,6 @@ from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
 from turnout.base import awake
 from turnout.base.process import STDOUT, Child
-from turnout.clis.events import Activity, Error, Event, Retry, ToolResult, Usage
-from turnout.clis.failures import FAILURES, LAUNCH_FAILED, OK, TASK_FAILED, Verdict
-from turnout.clis.fields import Document
 
 if TYPE_CHECKING:
     from turnout.attempt.traffic import Traffic

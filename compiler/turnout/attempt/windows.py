@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from turnout.agents.events import Headroom
+from turnout.agents.failures import QUOTA, Verdict
 from turnout.base.times import DAY, MINUTE
-from turnout.clis.events import Headroom
-from turnout.clis.failures import QUOTA, Verdict
 
 _MOST_WINDOWS = 16
 

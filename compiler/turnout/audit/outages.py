@@ -10,11 +10,11 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents.failures import FAILURES, HOLD, is_shared
 from turnout.audit.findings import Finding
 from turnout.audit.key import Key
 from turnout.audit.sightings import Gap, Observer, Sighting, Task, Witness
 from turnout.audit.verify import Verifier
-from turnout.clis.failures import FAILURES, HOLD, is_shared
 
 MOVED, REFUSED = "moved", "refused"
 _BUCKETS = 16

@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from turnout.agents.failures import FAILURES, OK, UNRECOGNISED
 from turnout.audit import receipts, records, replay
 from turnout.audit.findings import Finding, Findings
 from turnout.audit.key import UnusableKey
 from turnout.audit.records import Record
 from turnout.audit.verify import Entry, Verifier
 from turnout.base.times import parse_moment
-from turnout.clis.failures import FAILURES, OK, UNRECOGNISED
 from turnout.table.model import PROBES_DISABLED
 
 _MOST_DECISIONS = 1024

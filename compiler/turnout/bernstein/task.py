@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents import registry
+from turnout.agents.adapters import Adapters
 from turnout.base import places, secrets
 from turnout.base.text import quoted
-from turnout.clis import registry
-from turnout.clis.adapters import Adapters
 from turnout.errors import ConfigError
 from turnout.routing.loading import table_for
 from turnout.table.model import Chain, Table

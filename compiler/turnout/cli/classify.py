@@ -8,12 +8,12 @@ from typing import BinaryIO
 
 import click
 
+from turnout.agents.adapters import Adapters
 from turnout.attempt.classify import CHUNK, classify_output
 from turnout.base import places
 from turnout.base.text import quoted, suggest
 from turnout.base.times import rfc3339_or_none
 from turnout.cli import options, output
-from turnout.clis.adapters import Adapters
 from turnout.errors import ConfigError
 from turnout.routing import outcomes
 from turnout.routing.journal import Journal

@@ -12,11 +12,11 @@ from pathlib import Path
 from threading import Event
 from typing import IO
 
+from turnout.agents import registry
+from turnout.agents.cli import Call, Cli
+from turnout.agents.models import Answer, Choice, choose
 from turnout.base import spawn
 from turnout.base.process import Child
-from turnout.clis import registry
-from turnout.clis.cli import Call, Cli
-from turnout.clis.models import Answer, Choice, choose
 
 _SECONDS_FOR_EACH_CLI = 25
 _MOST_BYTES = 16 << 20

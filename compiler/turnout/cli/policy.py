@@ -33,8 +33,8 @@ def init_command(config: Path | None, as_json: bool) -> None:
     Example:
       turnout init
     """
+    from turnout.agents import registry
     from turnout.cli import installed_models
-    from turnout.clis import registry
     from turnout.policy import project_tests, role_warnings
     from turnout.policy.shape import schema_text
     from turnout.policy.starter import starter
@@ -72,7 +72,7 @@ def init_command(config: Path | None, as_json: bool) -> None:
 
 
 def _about_the_clis(table: Table, found: list[str]) -> Iterator[str]:
-    from turnout.clis.adapters import Adapters
+    from turnout.agents.adapters import Adapters
 
     names = [each.adapter for each in table.chains["developer"].elements]
     if not found:

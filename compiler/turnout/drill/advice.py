@@ -2,8 +2,8 @@
 
 import shlex
 
-from turnout.clis import registry
-from turnout.clis.adapters import Adapter
+from turnout.agents import registry
+from turnout.agents.adapters import Adapter
 from turnout.table.model import Element
 
 _WAIT = "Wait until it is back, or add another vendor to the chain."

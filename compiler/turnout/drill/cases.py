@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from turnout.clis.adapters import Adapters
+from turnout.agents.adapters import Adapters
 from turnout.table.model import Chain, Table
 from turnout.table.settings import Role
 

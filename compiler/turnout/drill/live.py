@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from turnout.agents.failures import OK, TASK_FAILED, TIMEOUT, Verdict
 from turnout.attempt.context import DEADLINE, Context, Printed, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
-from turnout.clis.failures import OK, TASK_FAILED, TIMEOUT, Verdict
 from turnout.drill.cases import Case, cases
 from turnout.drill.plain import Place
 from turnout.drill.scratch import scratch_project

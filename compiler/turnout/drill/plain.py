@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.failures import FAILURES, HOLD, OK, Verdict
 from turnout.base import places
 from turnout.base.text import shorten
 from turnout.base.times import rfc3339_or_none
-from turnout.clis.adapters import Adapter
-from turnout.clis.failures import FAILURES, HOLD, OK, Verdict
 from turnout.drill import advice, releases
 from turnout.health import machine, obstacles, release
 from turnout.health.probe_cache import Result

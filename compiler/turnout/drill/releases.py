@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Release
 from turnout.base import places
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Release
 from turnout.errors import ConfigError
 from turnout.health import checks, release
 

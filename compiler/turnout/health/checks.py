@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import MODEL_PLACEHOLDER
 from turnout.base import places, secrets
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import MODEL_PLACEHOLDER
 
 NOT_INSTALLED, PROBE_FAILED = "not_installed", "probe_failed"
 

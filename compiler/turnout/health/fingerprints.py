@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents import config_files
+from turnout.agents.adapters import Adapter, Adapters
+from turnout.agents.cli import Account
 from turnout.base import places, secrets
-from turnout.clis import config_files
-from turnout.clis.adapters import Adapter, Adapters
-from turnout.clis.cli import Account
 from turnout.health.environments import Environment
 from turnout.health.keys import ACCOUNT, DEFAULT, ENDPOINT, LAUNCH, NETWORK, TRAITS, Target, fingerprint
 

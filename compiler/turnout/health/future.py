@@ -6,7 +6,7 @@ of the state is corrected as it is read.
 
 from dataclasses import replace
 
-from turnout.clis.failures import FAILURES, HOLD
+from turnout.agents.failures import FAILURES, HOLD
 from turnout.health import machine
 from turnout.health.machine import CLOCK_TOLERANCE, LONGEST_WITHOUT_TRIAL, MEMORY, Entry, State
 

@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from turnout.agents.adapters import AVOID, Adapter
+from turnout.agents.events import Headroom, Window
 from turnout.base.times import HOUR
-from turnout.clis.adapters import AVOID, Adapter
-from turnout.clis.events import Headroom, Window
 from turnout.health import machine
 from turnout.health.keys import ACCOUNT, HEADROOM, Key, Target
 from turnout.health.machine import LONGEST_STATED_COOLDOWN, Entry, State

@@ -7,7 +7,7 @@ that such jobs share, such as the account. The entry is filed under that trait's
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from turnout.clis.failures import ADAPTER, FAILURES, HOLD, MODEL
+from turnout.agents.failures import ADAPTER, FAILURES, HOLD, MODEL
 
 FLEET, HOST, HEADROOM = "fleet", "host", "headroom"
 ENDPOINT, ACCOUNT, NETWORK, LAUNCH = TRAITS = "endpoint", "account", "network", "launch"

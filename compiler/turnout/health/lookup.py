@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from turnout.clis import fields
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Account
-from turnout.clis.failures import AUTH, FAILURES, TIMEOUT, UNREACHABLE
-from turnout.clis.models import leaves_the_choice
-from turnout.clis.rules import by_status
+from turnout.agents import fields
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Account
+from turnout.agents.failures import AUTH, FAILURES, TIMEOUT, UNREACHABLE
+from turnout.agents.models import leaves_the_choice
+from turnout.agents.rules import by_status
 from turnout.health.checks import PROBE_FAILED, Finding
 
 

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from turnout.agents.failures import FAILURES, HOLD, Verdict
 from turnout.base.times import DAY, HOUR, MINUTE
-from turnout.clis.failures import FAILURES, HOLD, Verdict
 from turnout.health.keys import EVERYONE, FLEET, Key, Target
 
 UP, HELD, BENCHED, DUE, ON_TRIAL = "up", "held", "benched", "due", "on_trial"

@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter
 from turnout.base import places, secrets
 from turnout.base.text import printable
-from turnout.clis.adapters import Adapter
 from turnout.health.checks import find_program, search_path
 
 _INTERPRETER = r"#! *(?:\S*/env +(?:-S +)?)?([^\s=-][^\s=]*)(?:\s|$)"

@@ -6,9 +6,9 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from turnout.agents.adapters import PATH_PROBE, Adapter, Adapters
 from turnout.base import awake
 from turnout.base.times import MINUTE
-from turnout.clis.adapters import PATH_PROBE, Adapter, Adapters
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.health.checks import PROBE_FAILED, Finding

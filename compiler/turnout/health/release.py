@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.cli import Cli, Release
+from turnout.agents.fields import text
 from turnout.base.process import ask
-from turnout.clis.cli import Cli, Release
-from turnout.clis.fields import text
 
 _SECONDS_FOR_AN_ANSWER = 60
 

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from turnout.agents.failures import HOLD
 from turnout.base import files
 from turnout.base.log import warn
-from turnout.clis.failures import HOLD
 from turnout.errors import StateError
 from turnout.health import future, machine
 from turnout.health.keys import HEADROOM, HOST

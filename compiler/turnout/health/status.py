@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from turnout.agents.failures import FAILURES, HOLD, LOW_HEADROOM
 from turnout.base.times import rfc3339
-from turnout.clis.failures import FAILURES, HOLD, LOW_HEADROOM
 from turnout.health import machine
 from turnout.health.checks import NOT_INSTALLED
 from turnout.health.headroom import PAID_USAGE, Reading

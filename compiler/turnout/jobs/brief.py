@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from turnout.agents.events import COMMAND, COMPLETED, EDIT, IN_PROGRESS, Event, Plan, Text, ToolCall, ToolResult
 from turnout.base.text import count, printable, shorten
-from turnout.clis.events import COMMAND, COMPLETED, EDIT, IN_PROGRESS, Event, Plan, Text, ToolCall, ToolResult
 
 _LONGEST_TEXT, _LONGEST_OUTPUT, _LONGEST_COMMAND, _SHORT_COMMAND = 3000, 1200, 2000, 160
 _LONGEST_LIST = 2500

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnout.clis.failures import OK
-from turnout.clis.sessions import PastSession
+from turnout.agents.failures import OK
+from turnout.agents.sessions import PastSession
 from turnout.jobs import history
 from turnout.jobs.brief import Work, brief, inert, quotation
 from turnout.jobs.narration import check_in_brief, listing

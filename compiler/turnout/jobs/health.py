@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from turnout.agents.failures import FAILURES, OK, TASK_FAILED, UNRECOGNISED, Verdict
 from turnout.attempt.context import Pulse
 from turnout.attempt.windows import Report
 from turnout.base.log import warn
-from turnout.clis.failures import FAILURES, OK, TASK_FAILED, UNRECOGNISED, Verdict
 from turnout.errors import StateError
 from turnout.health import future, machine, status
 from turnout.health.machine import State

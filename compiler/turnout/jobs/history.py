@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnout.clis.events import COMMAND, EDIT, OTHER, READ, Event, Plan, Session, ToolCall, ToolResult
-from turnout.clis.failures import FAILURES, OK
+from turnout.agents.events import COMMAND, EDIT, OTHER, READ, Event, Plan, Session, ToolCall, ToolResult
+from turnout.agents.failures import FAILURES, OK
 from turnout.jobs.brief import Work
 from turnout.records.record import HEAD, AttemptRecord, Record, standing_changes
 from turnout.records.results import Check

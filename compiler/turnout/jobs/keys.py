@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter, Adapters
+from turnout.agents.cli import Call
+from turnout.agents.config_files import Unreadable
 from turnout.attempt.context import Context
 from turnout.base import secrets
-from turnout.clis.adapters import Adapter, Adapters
-from turnout.clis.cli import Call
-from turnout.clis.config_files import Unreadable
 from turnout.errors import ConfigError
 from turnout.table.model import Chain, Table
 

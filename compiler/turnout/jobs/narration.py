@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
+from turnout.agents import events
+from turnout.agents.events import ToolCall
+from turnout.agents.failures import OK
 from turnout.base.text import count, printable, quoted, shorten
 from turnout.base.times import rfc3339, span
-from turnout.clis import events
-from turnout.clis.events import ToolCall
-from turnout.clis.failures import OK
 from turnout.jobs.terms import Terms
 from turnout.records.record import (
     HEAD,

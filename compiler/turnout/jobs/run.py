@@ -14,13 +14,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents.events import Text, ToolResult
+from turnout.agents.failures import OK, Verdict
 from turnout.attempt.context import Context, Ending, Notice, Pulse, Started, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, locks, places, process, secrets
 from turnout.base.text import count
 from turnout.base.times import rfc3339_or_none
-from turnout.clis.events import Text, ToolResult
-from turnout.clis.failures import OK, Verdict
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
 from turnout.jobs import check, health, keys, narration
 from turnout.jobs.changes import Snapshot, Tree

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from turnout.clis.failures import OK
+from turnout.agents.failures import OK
 from turnout.jobs import handoff, history, narration
 from turnout.jobs.terms import Terms
 from turnout.records.record import WAITING, AttemptRecord, Examined, Finished, Record, Try, standing_changes

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from turnout.agents.adapters import Adapter, Adapters
 from turnout.base.text import near_miss, quoted
-from turnout.clis.adapters import Adapter, Adapters
 from turnout.errors import ConfigError
 from turnout.records.request import Options, Request
 from turnout.table.model import Chain, Fixed, Table

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from turnout.agents import registry
+from turnout.agents.adapters import STDIN, Adapter, Adapters
+from turnout.agents.delivery import PLACEHOLDER
 from turnout.base.text import quoted
-from turnout.clis import registry
-from turnout.clis.adapters import STDIN, Adapter, Adapters
-from turnout.clis.delivery import PLACEHOLDER
 from turnout.errors import Problem
 from turnout.policy.paths import ADAPTERS
 from turnout.policy.source import Source

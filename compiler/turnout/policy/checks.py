@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
+from turnout.agents.adapters import Adapters, lineage
 from turnout.base import secrets
 from turnout.base.text import printable, quoted, suggest
-from turnout.clis.adapters import Adapters, lineage
 from turnout.errors import Problem
 from turnout.policy.paths import ADAPTERS, ROLE_SETTINGS, ROLES, Where, describe, list_at, mapping_at
 from turnout.policy.source import Source

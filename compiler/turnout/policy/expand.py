@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 
-from turnout.clis.adapters import Adapters
+from turnout.agents.adapters import Adapters
 from turnout.policy import fixed
 from turnout.table import codec, mask
 from turnout.table.codec import Document, compact

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from turnout.clis.adapters import Adapters
+from turnout.agents.adapters import Adapters
 from turnout.table.model import Fixed
 
 _ANY_CLI = "auto"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from turnout.agents.adapters import Adapter, Adapters, lineage
 from turnout.base.text import printable, quoted, shorten
-from turnout.clis.adapters import Adapter, Adapters, lineage
 from turnout.errors import Problem
 from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe, flow_text, list_at, mapping_at
 from turnout.policy.source import Source

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from turnout.agents.adapters import Adapters
 from turnout.base.text import closest, printable, quoted, suggest
-from turnout.clis.adapters import Adapters
 from turnout.errors import Problem
 from turnout.policy import fixed, role_fit
 from turnout.policy.paths import ROLE_SETTINGS, describe, mapping_at

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from turnout.agents import registry
+from turnout.agents.adapters import Adapters
+from turnout.agents.models import OWN_DEFAULT, Choice, conformance
 from turnout.base.text import printable, quoted
-from turnout.clis import registry
-from turnout.clis.adapters import Adapters
-from turnout.clis.models import OWN_DEFAULT, Choice, conformance
 from turnout.errors import ConfigError, PolicyError
 from turnout.policy import fixed, insertion
 from turnout.policy.compiler import Compiled, compile_policy

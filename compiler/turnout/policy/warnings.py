@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from turnout.agents.adapters import Adapters
 from turnout.base.text import closest, printable, quoted
-from turnout.clis.adapters import Adapters
 from turnout.errors import Problem
 from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe, mapping_at
 from turnout.table.model import Chain, Fixed, Table

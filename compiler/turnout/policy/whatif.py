@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from turnout.agents.adapters import Adapters
 from turnout.base.text import quoted, suggest
-from turnout.clis.adapters import Adapters
 from turnout.errors import ConfigError
 from turnout.table import mask
 from turnout.table.model import Chain, Element, Row, Table

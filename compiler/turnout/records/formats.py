@@ -9,9 +9,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from turnout.agents import events
+from turnout.agents.events import Complaint, Event, Step, Window
 from turnout.base.times import rfc3339
-from turnout.clis import events
-from turnout.clis.events import Complaint, Event, Step, Window
 from turnout.records.record import AttemptRecord, Moment, Record
 from turnout.records.request import KEPT, Options, Request, Source
 from turnout.records.results import Attempt, Check, Denial, Usage, total

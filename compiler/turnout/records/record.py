@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
+from turnout.agents import events
+from turnout.agents.events import Session, ToolCall
 from turnout.attempt.context import Ending, Notice, Printed, Started
-from turnout.clis import events
-from turnout.clis.events import Session, ToolCall
 from turnout.records.request import Options, Request, Source
 from turnout.records.results import Attempt, Check, Denial, Outcome, RunResult, Usage, total
 from turnout.table.settings import FROM_NARROWEST, FULL

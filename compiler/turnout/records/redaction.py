@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from turnout.agents import events
+from turnout.agents.failures import OK
 from turnout.attempt.context import Notice
 from turnout.base import secrets
-from turnout.clis import events
-from turnout.clis.failures import OK
 from turnout.records.formats import TYPE_NAMES, Json, event_from_json, event_to_json
 from turnout.records.record import Changed, Denied, Ended, Event, Examined, Finished
 from turnout.records.results import Check, Denial

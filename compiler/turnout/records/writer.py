@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+from turnout.agents import events
+from turnout.agents.events import COMMAND, Session, Text, ToolCall, ToolResult
 from turnout.attempt.context import Notice, Printed
-from turnout.clis import events
-from turnout.clis.events import COMMAND, Session, Text, ToolCall, ToolResult
 from turnout.records import formats, redaction
 from turnout.records.dotenv_files import DotenvFiles, is_dotenv, values_in
 from turnout.records.formats import ATTEMPT, EVENT, OVERDUE, REQUEST, RESULT, TYPE_NAMES

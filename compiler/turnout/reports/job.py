@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 
+from turnout.agents.events import COMPLETED, IN_PROGRESS
 from turnout.base.text import printable
-from turnout.clis.events import COMPLETED, IN_PROGRESS
 from turnout.records.formats import document
 from turnout.records.record import ACTIVE, Record
 from turnout.records.results import Outcome

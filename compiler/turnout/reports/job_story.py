@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from turnout.agents import events
 from turnout.base.text import count, shorten
 from turnout.base.times import rfc3339, span
-from turnout.clis import events
 from turnout.records import results
 from turnout.records.record import ACTIVE, HEAD, RUNNING, WAITING, AttemptRecord, Record
 from turnout.records.results import Outcome, Usage

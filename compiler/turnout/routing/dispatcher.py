@@ -7,9 +7,9 @@ from mmap import mmap
 from pathlib import Path
 from typing import Any
 
+from turnout.agents.adapters import PATH_PROBE
 from turnout.audit.receipts import ReceiptForm
 from turnout.base.times import rfc3339_or_none
-from turnout.clis.adapters import PATH_PROBE
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
 from turnout.health import headroom, machine
 from turnout.health.environments import Environment

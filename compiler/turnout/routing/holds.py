@@ -5,11 +5,11 @@ Each act is written to the audit log first. If that fails, health is left as it 
 
 from collections.abc import Mapping
 
+from turnout.agents.failures import LOW_HEADROOM
 from turnout.audit import records
 from turnout.base.log import warn
 from turnout.base.text import quoted, suggest
 from turnout.base.times import LONGEST_DURATION, rfc3339
-from turnout.clis.failures import LOW_HEADROOM
 from turnout.errors import ConfigError
 from turnout.health import headroom, machine
 from turnout.health.keys import Target

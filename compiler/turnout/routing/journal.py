@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
+from turnout.agents.failures import Verdict
 from turnout.audit import receipts, records
 from turnout.audit.key import UnusableKey
 from turnout.audit.receipts import ReceiptForm
 from turnout.audit.writer import AuditLog
 from turnout.base import locks, places
 from turnout.base.log import warn
-from turnout.clis.failures import Verdict
 from turnout.errors import ReceiptError
 from turnout.routing.monitor import Monitor
 from turnout.routing.plan import Plan

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from turnout.clis.adapters import Adapter
+from turnout.agents.adapters import Adapter
 from turnout.errors import NoHealthyProvider
 from turnout.health import checks
 from turnout.routing.monitor import Monitor

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 
+from turnout.agents.adapters import Adapters
+from turnout.agents.events import Headroom
+from turnout.agents.failures import OK, Verdict
 from turnout.base import places, secrets
 from turnout.base.log import warn
 from turnout.base.times import MINUTE, rfc3339
-from turnout.clis.adapters import Adapters
-from turnout.clis.events import Headroom
-from turnout.clis.failures import OK, Verdict
 from turnout.errors import StateError
 from turnout.health import headroom, machine, older, status
 from turnout.health.environments import Environment, Environments

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from turnout.clis.failures import TASK_FAILED, Verdict
+from turnout.agents.failures import TASK_FAILED, Verdict
 from turnout.routing.journal import Journal
 from turnout.routing.monitor import Monitor
 from turnout.routing.route import Route

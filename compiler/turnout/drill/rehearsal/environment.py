@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter
 from turnout.base import secrets
-from turnout.clis.adapters import Adapter
 
 _ALLOWED = re.compile(
     r"PATH|LANG|LC_[A-Z]+|TZ|USER|LOGNAME|IS_SANDBOX|NODE_PATH|(DY)?LD_LIBRARY_PATH|NIX_LD\w*|BUN_INSTALL|PNPM_HOME"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from turnout.agents import failures
 from turnout.attempt.context import Ending
-from turnout.clis import failures
 from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, QUOTA, READ, START, Finding
 from turnout.drill.rehearsal.scene import Try
 from turnout.drill.stand_in import Fail, Request

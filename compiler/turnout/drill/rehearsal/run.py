@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from turnout.agents.adapters import Adapter
 from turnout.attempt.context import Context, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
-from turnout.clis.adapters import Adapter
 from turnout.drill import advice
 from turnout.drill.cases import Case, cases
 from turnout.drill.rehearsal.judge import judge

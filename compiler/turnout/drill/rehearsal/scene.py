@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.clis.adapters import Adapter
-from turnout.clis.cli import Cli, ToolUse
+from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Cli, ToolUse
 from turnout.drill.rehearsal import result
 from turnout.drill.rehearsal.props import Prop, Props
 from turnout.drill.rehearsal.stage import Stage

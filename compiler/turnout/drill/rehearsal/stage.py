@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from turnout.agents.adapters import Adapter, lineage
+from turnout.agents.cli import MODEL_PLACEHOLDER, Cli
 from turnout.base.text import quoted
-from turnout.clis.adapters import Adapter, lineage
-from turnout.clis.cli import MODEL_PLACEHOLDER, Cli
 from turnout.drill.rehearsal import environment
 from turnout.drill.rehearsal.result import CannotRehearse
 from turnout.table.settings import Definition, Role

@@ -1,0 +1,231 @@
+"""Adapters: the built-in CLIs, adjusted and extended by the policy's `turnout.adapters`."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from turnout.agents import registry
+from turnout.agents.cli import MODEL_PLACEHOLDER, Account, Call, Cli
+from turnout.agents.config_files import Unreadable
+from turnout.agents.reader import Reader
+from turnout.agents.rules import Rule
+from turnout.agents.sessions import Sessions
+from turnout.base import secrets
+from turnout.table.settings import Definition, Role, Shortfall
+
+PATH_PROBE = "binary_path"
+TEXT = "text"
+STDIN, FILE, ARGUMENT = "stdin", "file", "argument"
+ALLOW, AVOID = "allow", "avoid"
+
+
+class Adapter(NamedTuple):
+    """How to launch one program and read its output, once the policy's definitions have been applied.
+
+    The policy schema describes the fields. `args` is None for a program that Turnout can find but not launch.
+    """
+
+    name: str
+    binary: str
+    family: str  # the adapter at which its `extends` links end. The accounts of one family share a vendor
+    args: Sequence[str] | None = None
+    env: Mapping[str, str] = {}
+    unset: Sequence[str] = ()  # the variables that `env` sets to null
+    output: str = TEXT
+    probe: Definition = {"kind": PATH_PROBE}  # noqa: RUF012 - never changed
+    failures: Sequence[Definition] = ()
+    multi_vendor: bool = False
+    api: str | None = None
+    key_env: Sequence[str] = ()
+    aliases: Sequence[str] = ()
+    permissions: Mapping[str, Sequence[str]] = {}
+    prompt: str = STDIN
+    reserve: float = 0
+    overage: str = ALLOW
+    own_args: Sequence[str] = ()  # those of `args` that the user wrote
+    is_built_in: bool = False
+
+    @property
+    def cli(self) -> Cli | None:
+        """The built-in CLI that this adapter launches, or None if it is the user's own program."""
+        return registry.get(self.family) if self.is_built_in else None
+
+    @property
+    def speaks(self) -> Cli | None:
+        """The built-in CLI whose output format this adapter prints, or None for plain text."""
+        return registry.find(self.output)
+
+    @property
+    def prints_events(self) -> bool:
+        """Whether the program prints events as they happen. The user's `args` may have asked for plain text instead."""
+        if self.cli and self.speaks is self.cli and self.binary.rpartition("/")[2] == self.cli.program:
+            return bool(re.search(self.cli.asks_for_events, " ".join(self.args or ())))
+        return self.speaks is not None
+
+    @property
+    def hides_a_built_in(self) -> bool:
+        """Whether its family has a built-in CLI's name, but the policy defines that as the user's own program."""
+        return self.family in registry.NAMES and not self.is_built_in
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether jobs go elsewhere when its subscription is nearly spent."""
+        return self.reserve > 0 or self.overage == AVOID
+
+    def reader(self) -> Reader:
+        from turnout.agents.text import TextReader
+
+        return self.speaks.reader() if self.speaks else TextReader()
+
+    def wordings(self) -> Iterable[Rule]:
+        from turnout.agents import text, wordings
+
+        return (*self.speaks.rules, *self.speaks.vendors, *wordings.COMMON) if self.speaks else text.all_rules()
+
+    def arguments(self, model: str | None) -> list[str]:
+        """The arguments with the model filled in. With no model, the placeholder and its flag are left out."""
+        arguments: list[str] = []
+        for argument in self.args or ():
+            if MODEL_PLACEHOLDER not in argument:
+                arguments.append(argument)
+            elif model is not None:
+                arguments.append(argument.replace(MODEL_PLACEHOLDER, model))
+            elif not argument.startswith("-") and arguments and arguments[-1].startswith("-"):
+                arguments.pop()
+        return arguments
+
+    def with_args(self, added: Sequence[str]) -> "Adapter":
+        """A copy with more arguments. An added flag replaces an earlier use, as most CLIs reject a repeated flag."""
+        args, own = self.args or (), self.own_args
+        for flag in (*self.cli.flags, *self.cli.roles.flags) if self.cli else ():
+            if flag.gives_way_to(added):
+                args, own = flag.removed_from(args), flag.removed_from(own)
+        return self._replace(args=(*args, *added), own_args=(*own, *added))
+
+    def args_of(self, role: Role) -> Sequence[str]:
+        return role.args.get(self.name, role.args.get(self.family, ()))
+
+    def shortfalls(self, role: Role) -> Iterable[Shortfall]:
+        """The role's settings that this adapter cannot enforce, or enforces only in part. No I/O."""
+        from turnout.agents.shortfalls import shortfalls  # imported here, as routing does not need it
+
+        return list(shortfalls(self, role))
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        own = {
+            name: secrets.expand(value, inherited, f"turnout.adapters.{self.name}.env.{name}")
+            for name, value in self.env.items()
+        }
+        # Expand a leading ~ here. No shell will do it, and a CLI would make a folder named ~ in the project.
+        home = inherited.get("HOME")
+        own |= {name: home + own[name][1:] for name, value in self.env.items() if home and value.startswith("~/")}
+        return {name: value for name, value in inherited.items() if name not in self.unset} | own
+
+    def account(self, model: str, environ: Mapping[str, str], folder: Path) -> Account:
+        """The account that a launch would use. Reads the CLI's settings files. `environ` comes from `environment`."""
+        declared_key = next(filter(None, map(environ.get, self.key_env)), "")
+        if cli := self.cli or self.speaks:
+            try:
+                account = cli.account(Call(model, self.arguments(model), environ, folder, declared=self.env))
+            except Unreadable as error:
+                return Account(login=f"{folder} {error}", opaque=f"its {error} cannot be read")
+            return account._replace(key=declared_key, key_names=self.key_env) if self.key_env else account
+        values = {name: environ.get(name, "") for name in sorted(self.env)}
+        endpoint = " ".join(value for value in values.values() if "://" in value)
+        # Without `key_env`, any key may be the program's. So jobs share an account only if all their keys are equal.
+        names = () if self.key_env else sorted(environ.keys() - values.keys())
+        inherited = [environ[name] for name in names if name.endswith("_API_KEY")]
+        return Account(endpoint, declared_key or " ".join([*values.values(), *filter(None, inherited)]))
+
+    def sessions(self, more_args: Sequence[str] = ()) -> Sessions | None:
+        """How to resume this adapter's sessions, or None. It must print events, as only those give a session's id."""
+        sessions = self.cli.sessions if self.cli and self.speaks is self.cli and self.prints_events else None
+        return sessions if sessions and sessions.are_kept_with([*self.own_args, *more_args]) else None
+
+    def resumes(self, other: "Adapter") -> bool:
+        return self.family == other.family and bool(self.sessions() and other.sessions())
+
+    def vendor(self, model: str) -> str | None:
+        return model.partition("/")[0] if self.multi_vendor and "/" in model else None
+
+    def upstream(self, model: str) -> str:
+        """Names the vendor behind a model. One outage takes down all elements with that name, whatever the account."""
+        vendor = self.vendor(model)
+        return f"{self.family}/{vendor}" if vendor else self.family
+
+
+class Adapters:
+    """Looks up a policy's adapters by name. A name that nobody defined stands for a program of that name."""
+
+    def __init__(self, declared: Mapping[str, Definition]) -> None:
+        self._declared = declared
+        self._resolved: dict[str, Adapter] = {}
+
+    def __getitem__(self, name: str) -> Adapter:
+        if name not in self._resolved:
+            names = lineage(name, self._declared)
+            definitions = list(filter(None, map(self._declared.get, reversed(names))))
+            adapter = _root(name, names[-1], definitions)
+            for definition in definitions:
+                adapter = _adjusted(adapter, definition)
+            self._resolved[name] = adapter
+        return self._resolved[name]
+
+    def spares_any(self) -> bool:
+        return any("reserve" in each or "overage" in each for each in self._declared.values())
+
+    def known_names(self) -> list[str]:
+        return [*registry.NAMES, *self._declared, *_programs()]
+
+
+def lineage(name: str, declared: Mapping[str, Definition]) -> list[str]:
+    """The adapter's name, then the name that it extends, and so on. A loop ends before a name would repeat."""
+    names = {name: None}
+    while (name := declared.get(name, {}).get("extends", name)) not in names:
+        names[name] = None
+    return list(names)
+
+
+def _root(name: str, family: str, definitions: Sequence[Definition]) -> Adapter:
+    if not _is_the_users_own(family, definitions) and (cli := registry.find(family)):
+        adapter = Adapter(name, cli.program, family, output=family, multi_vendor=cli.multi_vendor, aliases=cli.aliases)
+        return _adjusted(adapter, {"env": cli.env})._replace(args=cli.args, is_built_in=True)
+    return Adapter(name, _programs().get(family, family), family)
+
+
+def _is_the_users_own(family: str, definitions: Sequence[Definition]) -> bool:
+    """Whether the policy defines its own program under this name, so that a built-in CLI of that name is not used.
+
+    Such a policy may be older than the built-in, and must keep its meaning. To build on the built-in, a policy names
+    the CLI as `output`, which no older policy could do.
+    """
+    if family in registry.ORIGINAL or any(each.get("output") == family for each in definitions):
+        return False
+    return any(key in each for each in definitions for key in ("args", "binary", "output"))
+
+
+def _adjusted(adapter: Adapter, definition: Definition) -> Adapter:
+    changes = {key: value for key, value in definition.items() if key != "extends"}
+    env = {**dict.fromkeys(adapter.unset), **adapter.env, **definition.get("env", {})}
+    changes["env"] = {name: value for name, value in env.items() if value is not None}
+    changes["unset"] = [name for name, value in env.items() if value is None]
+    changes["failures"] = (*definition.get("failures", ()), *adapter.failures)
+    changes["permissions"] = {**adapter.permissions, **definition.get("permissions", {})}
+    # Arguments that contain {model} are a whole command line. Any others are added to the inherited one.
+    args = definition.get("args", ())
+    if any(MODEL_PLACEHOLDER in argument for argument in args):
+        changes["own_args"] = args
+    else:
+        extended = adapter.with_args(args)
+        launchable = adapter.args is not None or "args" in definition or "binary" in definition
+        changes |= {"args": extended.args if launchable else None, "own_args": extended.own_args}
+    return adapter._replace(**changes)
+
+
+@cache
+def _programs() -> Mapping[str, str]:
+    programs: Mapping[str, str] = json.loads(Path(__file__).with_name("programs.json").read_bytes())
+    return programs

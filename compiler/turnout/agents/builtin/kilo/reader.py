@@ -1,0 +1,88 @@
+"""Reading Kilo: what it adds to opencode's events and errors."""
+
+from collections.abc import Iterable
+
+from turnout.agents.events import Background, Complaint, Done, Error, Event, Session
+from turnout.agents.failures import (
+    AUTH,
+    LAUNCH_FAILED,
+    MODEL,
+    OVERLOADED,
+    QUOTA,
+    TASK_FAILED,
+    UNREACHABLE,
+)
+from turnout.agents.fields import Document, get, text
+from turnout.agents.rules import rules
+from turnout.agents.step_family import reader
+
+# fmt: off
+RULES = [
+    # Kilo's gateway sends these under 401 or 429. They bench only the model, as a free model may still work.
+    *rules(AUTH, {
+        r"PAID_MODEL_AUTH_REQUIRED": '{"error":{"code":"PAID_MODEL_AUTH_REQUIRED"}}',
+        r"sign in to use this model": "You need to sign in to use this model",
+    }, MODEL, decisive=True),
+    *rules(QUOTA, {
+        r"(PROMOTION_MODEL_LIMIT_REACHED|promotion limit reached)": '{"code":"PROMOTION_MODEL_LIMIT_REACHED"}',
+        r"sign up (for free )?to (continue|keep going)": "Sign up for free to continue and explore 500 other models.",
+    }, MODEL, decisive=True),
+    *reader.RULES,
+    *rules(AUTH, {
+        r"reauthenticate with the": "Please reauthenticate with the copilot provider to ensure your credentials",
+        r"rejected this api key": "Google Gemini rejected this API key. Check its type and status in Google AI Studio.",
+        r"login page instead of json": "the server returned a login page instead of JSON.",
+    }),
+    *rules(LAUNCH_FAILED, {
+        r"is not valid json\(c\)": "Config file at /home/user/.config/kilo/kilo.json is not valid JSON(C)",
+        r"failed to initialize provider": 'Failed to initialize provider "acme". Check credentials and configuration.',
+    }),
+    *rules(TASK_FAILED, {
+        r"compaction exhausted": "Compaction exhausted: context still exceeds model limits after 3 attempts",
+    }, overflowed=True),
+    *rules(None, {
+        r"auto-rejected permission": "run ended with an auto-rejected permission; pass --auto for autonomous use",
+        r"consecutive invalid-argument failures":
+            'Stopped after 3 consecutive invalid-argument failures for the "edit" tool.',
+    }),
+    *rules(OVERLOADED, {
+        r"the model returned no output": "run ended without an assistant message; the model returned no output",
+    }, private=True),
+    *rules(OVERLOADED, {
+        r"ended the response with an error": "The provider ended the response with an error before returning details.",
+    }),
+    *rules(UNREACHABLE, {
+        r"repeatedly ended the response": "The provider repeatedly ended the response before returning usable output.",
+        r"response interrupted after output": "Response interrupted after output",
+        r"(host not found|dns lookup failed|host is unreachable|network is down|network (socket|request) failed)":
+            "DNS lookup failed",
+    }),
+]
+# fmt: on
+
+
+class OwnReader(reader.StepReader):
+    log_line = r"timestamp=|(DEBUG|INFO|WARN|ERROR) +\d{4}-\d\d-\d\dT"
+    noise = f"{reader.StepReader.noise}|{log_line}"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._background_tasks, self._has_failed = 0, False
+
+    def event(self, event: Document) -> Iterable[Event] | None:
+        if event.get("type") == "text" and get(event, "part", "ignored"):
+            return []  # Kilo's own warning about the reply, not the agent's text
+        if event.get("type") == "error" and (last_word := text(event, "error")):
+            # Kilo ends a failed run with a summary in plain words. An earlier error is more precise, so keep that.
+            self.exit_code_is_stale = False
+            return [] if self._has_failed else [Error(Complaint(last_word))]
+        if (shared := super().event(event)) is None:
+            return None
+        events = list(shared)
+        for each in events:
+            self._has_failed = isinstance(each, Error) or (self._has_failed and not isinstance(each, Done | Session))
+        if get(event, "part", "state", "metadata", "background") is True:
+            # Kilo waits for a background subagent but never reports its end, so this count only grows.
+            self._background_tasks += 1
+            events.append(Background(self._background_tasks))
+        return events

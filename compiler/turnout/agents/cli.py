@@ -1,0 +1,190 @@
+"""The types with which a built-in CLI's package describes its CLI.
+
+Each package's `__init__.py` ends in `CLI = Cli(...)`, and the package's name is listed in the registry.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from turnout.agents.reader import Reader
+from turnout.agents.rules import Rule
+
+if TYPE_CHECKING:
+    from turnout.agents.draft import Translation
+    from turnout.agents.models import Models
+    from turnout.agents.sessions import Sessions
+
+MODEL_PLACEHOLDER = "{model}"
+
+Release = tuple[int, ...]  # such as (1, 19, 5). It is empty if it is not known
+
+
+class Call(NamedTuple):
+    """One launch of a CLI: the model, and the arguments, environment and folder that the process will get."""
+
+    model: str
+    args: Sequence[str]
+    environ: Mapping[str, str]
+    folder: Path
+    release: Release = ()
+    declared: Collection[str] = ()  # the variables that the adapter's own `env` sets
+
+    def place(self, variable: str, default: str) -> Path:
+        """The path that an environment variable names, or else `default`.
+
+        `~` is the agent's HOME, which the adapter's `env` may have changed.
+        """
+        path = self.environ.get(variable) or default
+        if path.partition("/")[0] == "~":
+            path = (self.environ.get("HOME") or str(Path.home())) + path[1:]
+        return self.folder / path
+
+    def login(self, variable: str, default: str) -> str:
+        """The folder that holds the CLI's login, or "" if that is the default folder."""
+        folder = self.place(variable, default)
+        return "" if folder == self.place("", default) else str(folder)
+
+    def values(self, *spellings: str) -> list[str]:
+        """The value of each use of a flag, whether written as `--flag value` or `--flag=value`."""
+        return Flag(spellings).values_in(self.args)
+
+
+class Account(NamedTuple):
+    """The account that a launch uses: its key or login, and the endpoint that receives its requests.
+
+    An empty `endpoint` or `login` stands for the CLI's default.
+    """
+
+    endpoint: str = ""
+    key: str = ""
+    login: str = ""
+    # The remaining fields tell the model_lookup probe how to ask the vendor.
+    api: str | None = None
+    key_names: Sequence[str] = ()
+    bearer: bool = False  # the key is sent in `Authorization`, even if the API has a header of its own
+    opaque: str = ""  # if Turnout cannot call the vendor as the CLI would: the reason
+    version: str = ""  # the path that the CLI appends to `endpoint`, such as /v1
+
+
+class Flag(NamedTuple):
+    """One of a CLI's flags, with all its spellings, so that Turnout can find it in a command line.
+
+    Turnout leaves out its own use of the flag if the user's `args` have it too, or match the pattern `yields_to`.
+    """
+
+    spellings: Sequence[str]
+    takes_value: bool = True
+    yields_to: str = ""
+
+    def is_spelt(self, argument: str) -> bool:
+        """Whether the argument is this flag. `--flag=value`, `-fvalue`, `--no-flag` and `--camelCase` count too."""
+        name = argument.partition("=")[0]
+        if name.startswith("--"):
+            return _folded(name.replace("--no-", "--", 1)) in map(_folded, self.spellings)
+        return name[:2] in self.spellings and " " not in name
+
+    def gives_way_to(self, args: Sequence[str]) -> bool:
+        conflicts = args and self.yields_to and re.search(rf"(?:^| )(?:{self.yields_to})", " ".join(args))
+        return bool(conflicts) or any(map(self.is_spelt, args))
+
+    def values_in(self, args: Sequence[str]) -> list[str]:
+        """The value of each use of the flag. A use that has no value gives ""."""
+        values = []
+        for argument, following in zip(args, [*args[1:], ""], strict=False):
+            if self.is_spelt(argument):
+                joined = argument.partition("=")[2] if argument.startswith("--") else argument[2:].removeprefix("=")
+                values.append(joined or (following if self.takes_value and "=" not in argument else ""))
+        return values
+
+    def removed_from(self, args: Sequence[str]) -> list[str]:
+        kept, rest = [], iter(args)
+        for argument in rest:
+            if not self.is_spelt(argument):
+                kept.append(argument)
+            elif self.takes_value and "=" not in argument and (argument.startswith("--") or len(argument) == 2):
+                next(rest, None)
+        return kept
+
+
+def _folded(name: str) -> str:
+    return name[:2] + name[2:].replace("-", "").lower()
+
+
+class Setup(NamedTuple):
+    """The files and variables that point a CLI at the stand-in provider, and turn off telemetry and updates.
+
+    The paths in `files` are relative to HOME.
+    """
+
+    files: Mapping[str, str]
+    env: Mapping[str, str]
+
+
+ToolUse = tuple[str, Mapping[str, object] | str]  # a tool's name and its input
+
+
+def patch_that_adds(path: str, content: str) -> str:
+    """The input for `apply_patch`, the tool with which OpenAI's models write files."""
+    added = "".join(f"+{line}\n" for line in content.splitlines())
+    return f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch\n"
+
+
+class Rehearsal(NamedTuple):
+    """What a rehearsal needs to know of a CLI: how to set it up, and how the scripted model calls its tools.
+
+    `write` and `patch` take an absolute path and the content, `read` an absolute path, and `shell` a command.
+    """
+
+    # Takes the stand-in's URL, a fake key and the model. Returns None if the stand-in cannot serve that model.
+    setup: Callable[[str, str, str], Setup | None]
+    write: Callable[[str, str], ToolUse]
+    read: Callable[[str], ToolUse]
+    shell: Callable[[str], ToolUse]
+    patch: Callable[[str, str], ToolUse] | None = None  # for models that the CLI gives a patch tool and no `write`
+    renamed: Mapping[str, str] = {}  # the names that a later release has for the tools above
+    # Matches the start of an argument that needs real settings, logins or servers, and so rules out a rehearsal.
+    leads_away: str = ""
+    # For models that call tools only from code: the call that runs a script, which makes the given call.
+    from_code: Callable[[ToolUse], ToolUse] | None = None
+
+
+class Rewrite(NamedTuple):
+    """A later release of a CLI that takes another command line. The CLI's package finds it in `Call.release`."""
+
+    release: Release
+    rejection: str  # matches a line of the error with which it rejects the usual command line, before it does any work
+
+
+class Cli(NamedTuple):
+    """All that Turnout knows of one built-in CLI: how to launch it, give it a role, and read what it prints."""
+
+    program: str
+    package: str  # the npm package that installs it
+    oldest: str  # the oldest release that is known to work
+    models: "Models"
+    args: Sequence[str]  # the arguments that run the CLI unattended, with the prompt on stdin
+    flags: Sequence[Flag]  # the flags in `args` that the user's own `args` may replace
+    asks_for_events: str  # matches a command line on which the CLI prints its events as they happen
+    account: Callable[[Call], Account]
+    keys: Callable[[Call], Sequence[str]]  # the variables that hold this launch's own key or login. It may read files
+    reader: type[Reader]
+    rules: Sequence[Rule]  # for the error messages that the CLI itself writes
+    vendors: Sequence[Rule]  # for the error messages of the vendors that the CLI can talk to
+    rehearsal: Rehearsal
+    roles: "Translation"
+    sessions: "Sessions | None" = None
+    other_packages: Sequence[str] = ()  # the npm packages in which other releases came
+    rewrite: Rewrite | None = None
+    env: Mapping[str, str | None] = {}  # None unsets a variable
+    aliases: Sequence[str] = ()  # model names that only the CLI knows
+    model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
+    multi_vendor: bool = False  # the CLI serves several vendors, and its models are named `vendor/model`
+    exit_codes: Mapping[int, str | int] = {}  # the class of failure or the HTTP status that each code stands for
+    # For a CLI that writes some facts only to a file: from a session's id, that file's folder and a glob for it.
+    session_file: Callable[[Call, str], tuple[Path, str]] | None = None
+    reports_headroom: bool = False  # its reader can tell how much of a subscription is used
+    streams_unseen: bool = False  # the CLI may print nothing for a long time while the model is streaming
+    retries_unseen: bool = False  # the CLI may retry for minutes and print nothing, even in the middle of a task
+    tools_unseen: bool = False  # the CLI reports a tool call only after the call has ended
