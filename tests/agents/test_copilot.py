@@ -6,8 +6,8 @@ import subprocess
 import time
 
 import pytest
-from clis.test_roles import added, drafted, everything_in, grades
 
+from agents.test_roles import added, drafted, everything_in, grades
 from support.site import policy
 from support.streams import NOW, RUNS, echoes, events_of, recording, stream
 from turnout import classify

@@ -46,14 +46,14 @@ MANAGED = {
 }
 POLICIES = "--policy /S/policy.toml --policy ~/.gemini/policies"
 WITHHELD = (
-    "agent,create_sub_session,team_create,workflow,exec,monitor,skill,enter_worktree,exit_worktree,enter_plan_mode,"
+    "agent,create_sub_session,team_create,workflow,exec,health,skill,enter_worktree,exit_worktree,enter_plan_mode,"
     "exit_plan_mode,save_memory,image_gen,artifact,cron_create"
 )
 LEVELS = {
     ("claude", "read"): f"--permission-mode dontAsk --tools {TOOLS} --strict-mcp-config",
     ("claude", "edit"): f"--permission-mode dontAsk --tools {TOOLS},Edit,Write,NotebookEdit,Bash --strict-mcp-config"
     f" --allowedTools '{','.join(RULES)}' --managed-settings '{json.dumps(MANAGED)}'",
-    ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Monitor,Edit,Read,WebFetch,WebSearch",
+    ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Health,Edit,Read,WebFetch,WebSearch",
     ("codex", "full"): "--sandbox danger-full-access",
     ("gemini", "read"): f"--approval-mode default --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "edit"): f"--approval-mode auto_edit --allowed-mcp-server-names turnout-allows-none {POLICIES}",

@@ -9,7 +9,7 @@ import pytest
 from support.site import QUOTA, policy, until
 from turnout import Verdict
 from turnout.health import machine
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 
 RUN_ON_CUE = """
 import turnout
@@ -34,13 +34,13 @@ def bench_briefly(router):
 
 def test_updates_are_atomic(site):
     def hold(number):
-        store = Monitor(table, site.project).store
+        store = Health(table, site.project).store
         store.update(lambda state, now: machine.hold(state, "claude", str(number), now + 60, "", now))
 
     table = site.router().table
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(hold, range(40)))
-    assert len(Monitor(table, site.project).store.read().state) == 40
+    assert len(Health(table, site.project).store.read().state) == 40
 
 
 def test_a_failure_reaches_other_processes_and_a_passing_probe_does_not_clear_it(site):

@@ -11,7 +11,7 @@ from turnout.base.times import DAY, HOUR, MINUTE
 from turnout.health import future, machine, store
 from turnout.health.keys import Target
 from turnout.routing import holds
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 
 YEAR = 365 * DAY
 OPUS = Target("claude", "opus")
@@ -79,7 +79,7 @@ def test_a_lease(ready, clock):
 
 def test_a_hold_lasts_its_length_from_when_the_clock_is_seen_to_be_right(ready, clock):
     router = ready.router(clock=clock)
-    holds.hold(Monitor(router.table, ready.project, clock=Clock(clock.now + YEAR)), "claude", None, HOUR, "why", "me")
+    holds.hold(Health(router.table, ready.project, clock=Clock(clock.now + YEAR)), "claude", None, HOUR, "why", "me")
     for later, adapter in [(0, "codex"), (HOUR - 1, "codex"), (2, "claude"), (YEAR - HOUR, "claude")]:
         clock.now += later
         assert goes_to(ready.router(clock=clock)) == adapter

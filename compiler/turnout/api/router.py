@@ -17,7 +17,7 @@ from turnout.records.request import Options, Request, Source
 from turnout.records.results import RunResult
 from turnout.routing import holds, loading, missing_programs, outcomes
 from turnout.routing.dispatcher import Dispatcher
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.routing.outcomes import Outcome
 from turnout.routing.overview import overview
 from turnout.routing.route import Route
@@ -81,7 +81,7 @@ class Router:
     ) -> Self:
         def build(source: Source) -> Dispatcher:
             table, project = loading.opened(source.path, is_a_table=source.is_a_table)
-            return Dispatcher(Monitor(table, project, clock=clock, offline=offline, probe=probe), long_lived=True)
+            return Dispatcher(Health(table, project, clock=clock, offline=offline, probe=probe), long_lived=True)
 
         return cls(source, build, watch)
 
@@ -99,7 +99,7 @@ class Router:
         try:
             return self._dispatcher.dispatch(role, task_text(task_id), None)[0]
         except NoHealthyProvider as refusal:
-            missing_programs.advise(refusal, self._dispatcher.monitor)
+            missing_programs.advise(refusal, self._dispatcher.health)
             raise
 
     def peek(self, role: str) -> Route:
@@ -112,15 +112,15 @@ class Router:
         self, adapter: str, exit_code: int | None, stdout: str | bytes = "", stderr: str | bytes = ""
     ) -> Verdict:
         """As `turnout.classify`, with the policy's own adapters and rules."""
-        monitor = self._dispatcher.monitor
+        health = self._dispatcher.health
         output = chunks(stdout), chunks(stderr)
-        return classify_output(monitor.adapters[adapter], exit_code, *output, monitor.clock(), monitor.project)[0]
+        return classify_output(health.adapters[adapter], exit_code, *output, health.clock(), health.project)[0]
 
     def report(self, route: Route, verdict: Verdict) -> None:
         """Say how a routed task ended. This benches or restores its provider, and goes into the audit log."""
         if route.decision_hash and route.adapter and route.model:
             dispatcher = self._dispatcher
-            outcomes.record(dispatcher.monitor, dispatcher.journal, Outcome.of(route, verdict))
+            outcomes.record(dispatcher.health, dispatcher.journal, Outcome.of(route, verdict))
 
     def run(
         self,
@@ -172,17 +172,17 @@ class Router:
 
     def status(self) -> dict[str, Any]:
         """Each element's health, as `turnout status --json` prints it."""
-        return _as_printed(overview(self._operators_monitor()).as_json())
+        return _as_printed(overview(self._operators_health()).as_json())
 
     def hold(self, adapter: str, *, seconds: float, reason: str, model: str | None = None) -> float:
         """Take an adapter, or one of its models, out of rotation. Returns the time at which the hold ends."""
-        monitor = self._operators_monitor()
-        return holds.hold(monitor, adapter, model, seconds, signature.storable(reason), signature.operator())
+        health = self._operators_health()
+        return holds.hold(health, adapter, model, seconds, signature.storable(reason), signature.operator())
 
     def release(self, adapter: str, *, reason: str = "", model: str | None = None) -> list[str]:
         """End the holds and cooldowns of an adapter, or of one of its models. Returns their causes."""
-        monitor = self._operators_monitor()
-        return holds.release(monitor, adapter, model, signature.storable(reason), signature.operator())
+        health = self._operators_health()
+        return holds.release(health, adapter, model, signature.storable(reason), signature.operator())
 
     def jobs(
         self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50
@@ -191,7 +191,7 @@ class Router:
         from turnout.records.listing import list_jobs  # a scheduler that only routes does not pay for SQLite
         from turnout.records.store import JobStore
 
-        store = JobStore.for_reading(self._dispatcher.monitor.project)
+        store = JobStore.for_reading(self._dispatcher.health.project)
         return _as_printed(list_jobs(store, since=since, state=state, role=role, limit=limit).document())
 
     def show(self, job: str) -> dict[str, Any]:
@@ -199,15 +199,15 @@ class Router:
         from turnout.records.formats import document
         from turnout.records.store import JobStore
 
-        store = JobStore.for_reading(self._dispatcher.monitor.project)
+        store = JobStore.for_reading(self._dispatcher.health.project)
         return _as_printed(document(store.read(task_text(job))))
 
-    def _operators_monitor(self) -> Monitor:
+    def _operators_health(self) -> Health:
         """A new one, as a command has. It reads PATH afresh, and tries the fleet's server even if that just failed."""
         if self._watch:
             self._look_for_a_new_table()
-        own = self._dispatcher.monitor
-        return Monitor(
+        own = self._dispatcher.health
+        return Health(
             own.table,
             own.project,
             clock=own.clock,
@@ -225,7 +225,7 @@ class Router:
         from turnout.jobs import run
         from turnout.records.store import JobStore
 
-        record = JobStore(self._dispatcher.monitor.project).read(task_text(job))
+        record = JobStore(self._dispatcher.health.project).read(task_text(job))
         source = run.source_of(record) or self._source
         return run.resume(self._host(source, options, env, stop), record, options, source)
 
@@ -242,7 +242,7 @@ class Router:
             return Host(dispatcher, countdown)
         # The shared dispatcher remembers probes and decisions, which would be wrong for this job or for the others.
         environ = environ_with(env)
-        return Host(Dispatcher(dispatcher.monitor.for_job(environ)), countdown, environ)
+        return Host(Dispatcher(dispatcher.health.for_job(environ)), countdown, environ)
 
     def _request(self, role: str, prompt: str, cwd: StrPath, task_id: str | None, options: Options) -> Request:
         return Request(role, prompt, Path(os.path.abspath(cwd)), task_text(task_id), self._source, options)

@@ -16,9 +16,9 @@ from turnout.base.times import rfc3339_or_none
 from turnout.cli import options, output
 from turnout.errors import ConfigError
 from turnout.routing import outcomes
+from turnout.routing.health import Health
 from turnout.routing.journal import Journal
 from turnout.routing.loading import table_for
-from turnout.routing.monitor import Monitor
 from turnout.routing.outcomes import Outcome
 from turnout.table.model import Table
 
@@ -69,14 +69,14 @@ def classify_command(
     streams = _chunks(stdout), _chunks(stderr)
     verdict, headroom = classify_output(adapters[adapter], exit_code, *streams, now, project, model)
     if record:
-        monitor = Monitor(table, project)
+        health = Health(table, project)
         if path and (adapter, model) not in [(each.adapter, each.model) for each in table.elements()]:
             output.progress(f"no chain of {path} uses {adapter}/{model}: is it spelt as in the policy?")
         logged = {"exit_code": exit_code, "started_at": started_at}
         outcome = Outcome(adapter, model, task_id, verdict, started_at or ended_at, logged)
-        outcomes.record(monitor, Journal(monitor) if path else None, outcome)
+        outcomes.record(health, Journal(health) if path else None, outcome)
         if headroom:
-            monitor.record_headroom(adapter, model, headroom, now, started_at)
+            health.record_headroom(adapter, model, headroom, now, started_at)
     retry_at = rfc3339_or_none(verdict.retry_at)
     if as_json:
         facts = {"class": verdict.kind, "scope": verdict.scope, "retry_at": retry_at, "fails_over": verdict.fails_over}

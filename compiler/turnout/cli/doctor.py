@@ -41,13 +41,13 @@ def doctor_command(
       turnout doctor --failover-drill --format html --output drill.html
     """
     format_name = options.chosen_format(format_name, as_json)
-    monitor = options.monitor_for(config, offline=offline, for_operator=True)
-    if not monitor.table.chains and not allow_empty:
+    health = options.health_for(config, offline=offline, for_operator=True)
+    if not health.table.chains and not allow_empty:
         raise ConfigError(
             "The policy has no chain, so there is nothing to drill.\n"
             "  Declare roles under provider_availability, run `turnout init`, or pass --allow-empty."
         )
-    monitor.notifier.check()
+    health.notifier.check()
     verdicts = rehearsals = None
     if rehearse or live:
         from turnout.cli.signals import stop_on_signals
@@ -56,15 +56,15 @@ def doctor_command(
 
         stop = stop_on_signals()
         if rehearse:
-            rehearsals = rehearse_every_case(monitor, stop, output.progress)
+            rehearsals = rehearse_every_case(health, stop, output.progress)
         if live and not stop.signal:
-            verdicts = try_every_element(monitor, stop, output.progress)
+            verdicts = try_every_element(health, stop, output.progress)
         if stop.signal:
             return 128 + stop.signal
-    result = drill(monitor, verdicts, rehearsals)
+    result = drill(health, verdicts, rehearsals)
     output.deliver(reports.report(result, format_name, colour=not file and output.wants_colour()), file)
     if file:
         output.remark(f"{reports.summary(result)} The report is in {file}.")
-    if not result.ok and (advice := missing_programs.for_the_policy(monitor)):
+    if not result.ok and (advice := missing_programs.for_the_policy(health)):
         output.remark(advice)
     return int(not result.ok)

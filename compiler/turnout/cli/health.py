@@ -12,7 +12,7 @@ from turnout.cli import options, output
 from turnout.errors import ConfigError
 from turnout.reports.status import as_text, name_of
 from turnout.routing import holds
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.routing.overview import Overview, overview
 
 _model = click.option("--model", metavar="MODEL", help="Only this model. By default the whole adapter.")
@@ -37,10 +37,10 @@ def status_command(
       turnout status --format prometheus --output turnout.prom
     """
     format_name = options.chosen_format(format_name, as_json)
-    monitor = options.monitor_for(config, offline=offline, for_operator=True)
-    found = overview(monitor)
+    health = options.health_for(config, offline=offline, for_operator=True)
+    found = overview(health)
     if format_name == "prometheus":
-        report = _metrics(monitor, found)
+        report = _metrics(health, found)
     elif format_name == "json":
         report = json.dumps(found.as_json(), indent=2) + "\n"
     else:
@@ -48,17 +48,17 @@ def status_command(
     output.deliver(report, file, at_once=True)
 
 
-def _metrics(monitor: Monitor, found: Overview) -> str:
+def _metrics(health: Health, found: Overview) -> str:
     from turnout.records.listing import tally
     from turnout.records.store import JobStore  # the other formats do not pay for the job records
     from turnout.reports.prometheus import PERIODS, as_metrics
 
-    store, tallies = JobStore(monitor.project), None
+    store, tallies = JobStore(health.project), None
     try:
         tallies = {name: tally(store, found.now - seconds) for name, seconds in PERIODS.items()}
     except ConfigError as error:  # health is still worth reporting
         warn(str(error))
-    return as_metrics(str(monitor.project), monitor.table, found, tallies)
+    return as_metrics(str(health.project), health.table, found, tallies)
 
 
 @click.command("hold")
@@ -79,8 +79,8 @@ def hold_command(
     Example:
       turnout hold claude --for 2h --reason "provider incident"
     """
-    monitor = options.monitor_for(config, for_operator=True)
-    until = rfc3339(holds.hold(monitor, adapter, model, seconds, storable(reason), operator()))
+    health = options.health_for(config, for_operator=True)
+    until = rfc3339(holds.hold(health, adapter, model, seconds, storable(reason), operator()))
     if as_json:
         output.print_json({"ok": True, "adapter": adapter, "model": model, "until": until})
     else:
@@ -100,8 +100,8 @@ def release_command(adapter: str, model: str | None, reason: str, config: Path |
     Example:
       turnout release claude
     """
-    monitor = options.monitor_for(config, for_operator=True)
-    ended = holds.release(monitor, adapter, model, storable(reason), operator())
+    health = options.health_for(config, for_operator=True)
+    ended = holds.release(health, adapter, model, storable(reason), operator())
     if as_json:
         output.print_json({"ok": True, "adapter": adapter, "model": model, "ended": ended})
     elif ended:

@@ -14,7 +14,7 @@ from turnout.errors import ConfigError
 from turnout.routing.loading import table_for
 
 if TYPE_CHECKING:
-    from turnout.routing.monitor import Monitor
+    from turnout.routing.health import Health
 
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -71,11 +71,11 @@ def complete_role(context: click.Context, _: click.Parameter, start: str) -> lis
     return [role for role in {**table.chains, **table.fixed} if role.startswith(start) and role.isprintable()]
 
 
-def monitor_for(config: Path | None, *, offline: bool = False, for_operator: bool = False) -> "Monitor":
-    from turnout.routing.monitor import Monitor
+def health_for(config: Path | None, *, offline: bool = False, for_operator: bool = False) -> "Health":
+    from turnout.routing.health import Health
 
     path = places.find_config(config)
-    return Monitor(table_for(path), places.project_of_config(path), offline=offline, for_operator=for_operator)
+    return Health(table_for(path), places.project_of_config(path), offline=offline, for_operator=for_operator)
 
 
 def audit_folders(config: Path | None) -> list[Path]:

@@ -39,11 +39,11 @@ def route_command(role: str, task_id: str, offline: bool, config: Path | None, a
     Example:
       turnout route developer --task-id T-17
     """
-    monitor = options.monitor_for(config, offline=offline)
+    health = options.health_for(config, offline=offline)
     try:
-        route, plan = Dispatcher(monitor).dispatch(role, task_id, None)
+        route, plan = Dispatcher(health).dispatch(role, task_id, None)
     except NoHealthyProvider as refusal:
-        missing_programs.advise(refusal, monitor)
+        missing_programs.advise(refusal, health)
         output.remark(str(refusal))
         if as_json:
             nobody = {"adapter": None, "model": None, "chosen_index": -1}

@@ -28,7 +28,7 @@ from turnout.records.results import Outcome, RunResult
 from turnout.records.store import JobStore
 from turnout.routing import loading
 from turnout.routing.dispatcher import Dispatcher
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.table.settings import PERMISSIONS
 
 _LONGEST_PROMPT = 32 * 1024 * 1024
@@ -180,7 +180,7 @@ def _host(source: Source, timeout: float | None, offline: bool, raw: bool, as_js
     if raw and as_json:
         raise click.UsageError("--raw and --json both want stdout.")
     table, project = loading.opened(source.path, is_a_table=source.is_a_table)
-    dispatcher = Dispatcher(Monitor(table, project, offline=offline))
+    dispatcher = Dispatcher(Health(table, project, offline=offline))
     click.get_current_context().with_resource(awake.skipping_suspensions())
     countdown = Countdown(timeout or table.settings.run.timeout_seconds, stop_on_signals())
     output.never_outlast(countdown.must_end)

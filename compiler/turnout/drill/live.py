@@ -17,7 +17,7 @@ from turnout.drill.plain import Place
 from turnout.drill.scratch import scratch_project
 from turnout.health import checks
 from turnout.jobs.keys import environ_for
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.table.settings import EDIT, FULL, Role
 
 _GIVEN, _COPY = "ticket.txt", "copy.txt"
@@ -29,11 +29,11 @@ _MOST_AT_ONCE = 4
 _MOST_BYTES = 1 << 20
 
 
-def try_every_element(monitor: Monitor, stop: Stop, on_progress: Callable[[str], None]) -> dict[Place, Verdict]:
+def try_every_element(health: Health, stop: Stop, on_progress: Callable[[str], None]) -> dict[Place, Verdict]:
     def try_one(case: Case) -> Verdict:
-        verdict, was_idle = _try(monitor, case, stop)
+        verdict, was_idle = _try(health, case, stop)
         if was_idle:  # even a healthy model sometimes answers without doing the work
-            verdict, _ = _try(monitor, case, stop)
+            verdict, _ = _try(health, case, stop)
         said = "answered" if verdict.kind == OK else f"failed ({verdict.kind}): {shorten(verdict.message, 300)}"
         if not stop.signal:
             on_progress(f"{case.name} {said}")
@@ -41,8 +41,8 @@ def try_every_element(monitor: Monitor, stop: Stop, on_progress: Callable[[str],
 
     planned = [
         case
-        for case in cases(monitor.table, monitor.adapters, _for_a_small_task)
-        if case.chains and not checks.on_path(monitor.adapters[case.adapter], monitor.project)[0]
+        for case in cases(health.table, health.adapters, _for_a_small_task)
+        if case.chains and not checks.on_path(health.adapters[case.adapter], health.project)[0]
     ]
     on_progress(f"a live drill spends tokens: {count(len(planned), 'small task')}")
     verdicts: dict[Place, Verdict] = {}
@@ -59,19 +59,19 @@ def _for_a_small_task(role: Role) -> Role:
     return Role(permissions=role.level, effort=role.effort, args=role.args, pass_env=role.pass_env)
 
 
-def _try(monitor: Monitor, case: Case, stop: Stop) -> tuple[Verdict, bool]:
+def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     """The verdict, and whether the model answered without doing the work."""
     if stop.signal:
         return Verdict(TASK_FAILED, message="interrupted"), False
-    adapter, level = monitor.adapters[case.adapter], case.role.level
+    adapter, level = health.adapters[case.adapter], case.role.level
     number, printed = os.urandom(5).hex(), bytearray()
     prompt = _WRITE if level in (EDIT, FULL) else _READ if level or adapter.cli else _ANSWER
 
     with scratch_project() as folder, awake.skipping_suspensions():
         (folder / _GIVEN).write_text(f"Ticket number: {number}\n")
-        settings = monitor.table.settings
-        context = Context(monitor.project, folder, settings, case.role, stop=stop, clock=monitor.clock)
-        context = replace(context, environ=environ_for(context, monitor.table, case.chains[0], adapter, case.model))
+        settings = health.table.settings
+        context = Context(health.project, folder, settings, case.role, stop=stop, clock=health.clock)
+        context = replace(context, environ=environ_for(context, health.table, case.chains[0], adapter, case.model))
         deadline = awake.now() + 2 * settings.run.first_output_seconds + settings.run.patience_seconds
         with closing(running := launch(context, adapter, case.model, prompt, deadline)):
             for sign in running:

@@ -15,7 +15,7 @@ from turnout.health.probe_cache import Result
 from turnout.health.status import Status, presumed
 from turnout.health.store import DEGRADED, Snapshot
 from turnout.policy.warnings import roles_without_fallback
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.table import mask
 from turnout.table.model import Chain, Element
 
@@ -73,7 +73,7 @@ class Drill(NamedTuple):
 
 
 def drill(
-    monitor: Monitor, live: Mapping[Place, Verdict] | None = None, rehearsals: Sequence["Rehearsed"] | None = None
+    health: Health, live: Mapping[Place, Verdict] | None = None, rehearsals: Sequence["Rehearsed"] | None = None
 ) -> Drill:
     """Probes every element again, and changes no health state. `live` holds the results of a live drill.
 
@@ -81,28 +81,28 @@ def drill(
     work with no key, and other probes may need one.
     """
     is_dry = rehearsals is not None and live is None
-    table, now = monitor.table, monitor.clock()
+    table, now = health.table, health.clock()
     elements = table.elements()
-    if monitor.probing and not is_dry:
-        results = monitor.probes.fresh(elements, now)
+    if health.probing and not is_dry:
+        results = health.probes.fresh(elements, now)
     else:
-        results = [monitor.probes.on_path(each, now) for each in elements]
+        results = [health.probes.on_path(each, now) for each in elements]
     probed = {(each.adapter, each.model): result for each, result in zip(elements, results, strict=True)}
-    snapshot = monitor.read()
-    checks = [_ChainCheck(monitor, chain, probed, live or {}, snapshot) for _, chain in sorted(table.chains.items())]
+    snapshot = health.read()
+    checks = [_ChainCheck(health, chain, probed, live or {}, snapshot) for _, chain in sorted(table.chains.items())]
     rows = [check.row(position) for check in checks for position in range(len(check.chain.elements))]
-    if not is_dry and _keeps_a_log(monitor.project):
+    if not is_dry and _keeps_a_log(health.project):
         from turnout.drill.receipts import write_receipts  # only a project with a log needs the log's writer
 
-        write_receipts(monitor, [(check.chain, check.as_dispatch_sees_it) for check in checks], snapshot.shared)
-    notes = [] if monitor.probing else ["Probes are disabled: dispatch presumes every element healthy."]
+        write_receipts(health, [(check.chain, check.as_dispatch_sees_it) for check in checks], snapshot.shared)
+    notes = [] if health.probing else ["Probes are disabled: dispatch presumes every element healthy."]
     if snapshot.shared == DEGRADED:
         notes.append(f"The shared state server cannot be used ({snapshot.trouble}).")
     floors = {role: chain.floor for role, chain in table.chains.items()}
     rows = [_after_rehearsal(row, rehearsals or ()) for row in rows]
-    rows = _with_releases(rows, monitor, rehearsals or (), is_plain=live is None and rehearsals is None)
+    rows = _with_releases(rows, health, rehearsals or (), is_plain=live is None and rehearsals is None)
     alone = roles_without_fallback(table)
-    return Drill(live is not None, monitor.probing, table.policy_digest, rows, floors, notes, alone, rehearsals)
+    return Drill(live is not None, health.probing, table.policy_digest, rows, floors, notes, alone, rehearsals)
 
 
 def _keeps_a_log(project: Path) -> bool:
@@ -120,14 +120,14 @@ def _after_rehearsal(row: DrillRow, rehearsals: Sequence["Rehearsed"]) -> DrillR
 
 
 def _with_releases(
-    rows: list[DrillRow], monitor: Monitor, rehearsals: Sequence["Rehearsed"], *, is_plain: bool
+    rows: list[DrillRow], health: Health, rehearsals: Sequence["Rehearsed"], *, is_plain: bool
 ) -> list[DrillRow]:
     """An old release is only noted: it may well work, and dispatch would still choose it.
 
     The deeper drills have just launched each wrapper script in their own way, and do not run it a second time.
     """
-    adapters = [monitor.adapters[row.adapter] for row in rows]
-    found = releases.installed(adapters, monitor.project, may_run_scripts=is_plain)
+    adapters = [health.adapters[row.adapter] for row in rows]
+    found = releases.installed(adapters, health.project, may_run_scripts=is_plain)
     told = {each.adapter: release.parsed(each.version) for each in rehearsals if each.version}
     noted = []
     for row, adapter in zip(rows, adapters, strict=True):
@@ -143,28 +143,28 @@ class _ChainCheck:
 
     def __init__(
         self,
-        monitor: Monitor,
+        health: Health,
         chain: Chain,
         probed: Mapping[Name, Result],
         live: Mapping[Place, Verdict],
         snapshot: Snapshot,
     ) -> None:
-        self._monitor, self.chain, self._snapshot = monitor, chain, snapshot
+        self._health, self.chain, self._snapshot = health, chain, snapshot
         names = [(each.adapter, each.model) for each in chain.elements]
         self._probed = [probed[name] for name in names]
         self._live = [live.get((chain.role, *name)) for name in names]
-        found = monitor.statuses(chain.elements, self._probed, snapshot)
+        found = health.statuses(chain.elements, self._probed, snapshot)
         self._statuses = list(map(_after_live_run, found, self._live))
         self.as_dispatch_sees_it = self._statuses
-        if not monitor.probing:
+        if not health.probing:
             presumption = [presumed(result.checked_at) for result in self._probed]
-            self.as_dispatch_sees_it = monitor.statuses(chain.elements, presumption, snapshot)
+            self.as_dispatch_sees_it = health.statuses(chain.elements, presumption, snapshot)
         self._mask = mask.from_health(each.healthy for each in self.as_dispatch_sees_it)
 
     def row(self, position: int) -> DrillRow:
         chain, element, status = self.chain, self.chain.elements[position], self._statuses[position]
         outage = mask.without_predecessors(self._mask, position)
-        decision = chain.rows(probing=self._monitor.probing)[outage]
+        decision = chain.rows(probing=self._health.probing)[outage]
         fault = self._fault(position)
         stranded = not any(each.healthy for each in self._statuses)
         cause = fault or (status.cause if stranded else None)
@@ -192,7 +192,7 @@ class _ChainCheck:
         if cause := self._probed[position].cause or (live.kind if live and live.kind != OK else None):
             return cause
         state, now = self._snapshot.state, self._snapshot.now
-        for key in self._monitor.own_target(element, self._snapshot).all_keys() if self._monitor.probing else ():
+        for key in self._health.own_target(element, self._snapshot).all_keys() if self._health.probing else ():
             entry = state.get(key)
             failure = FAILURES.get(entry.cause or HOLD) if entry else None
             if entry and failure and failure.needs_operator and entry.phase(now) in (machine.BENCHED, machine.ON_TRIAL):
@@ -212,13 +212,13 @@ class _ChainCheck:
             yield _live_detail(live)
         if live and live.message:
             yield f"{_LIVE}: {shorten(live.message, 400)}"
-        for key, other, is_callers in self._monitor.cooldowns([element], self._snapshot):
+        for key, other, is_callers in self._health.cooldowns([element], self._snapshot):
             if not (is_callers or other.phase == machine.DUE):
                 yield f"it is out for other jobs ({key.whose}): {other.cause}"
-        yield from obstacles.launch_notes(adapter, self._monitor.project)
+        yield from obstacles.launch_notes(adapter, self._health.project)
 
     def _adapter(self, element: Element) -> Adapter:
-        return self._monitor.adapters[element.adapter]
+        return self._health.adapters[element.adapter]
 
 
 _LIVE = "live run"

@@ -30,34 +30,34 @@ def outlook(dispatcher: Dispatcher, record: Record) -> tuple[Outlook, Avoided]:
 
     A benched one is tried again only when its cooldown is over and no other element is left.
     """
-    chain, monitor = dispatcher.table.resolve(record.request.role), dispatcher.monitor
+    chain, health = dispatcher.table.resolve(record.request.role), dispatcher.health
     if not isinstance(chain, Chain):
         return Outlook(dispatcher.peek(record.request.role)), {}
     tries = [each for each in record.run.tries if not each.ending.lost_session]  # a lost session is no element's fault
     avoided = _failed_here(dispatcher, chain, tries, as_of=0)  # at time 0, no cooldown has ended
     plan = dispatcher.plan(chain, avoided)
     if avoided and not plan.route:
-        is_shared = monitor.probing and record.run.health_knows and not any(t.ending.verdict.private for t in tries)
+        is_shared = health.probing and record.run.health_knows and not any(t.ending.verdict.private for t in tries)
         unknown_to_health = [each for each in tries if not (is_shared and each.attempt.certain)]
-        avoided = _failed_here(dispatcher, chain, unknown_to_health, as_of=monitor.clock())
+        avoided = _failed_here(dispatcher, chain, unknown_to_health, as_of=health.clock())
         plan = dispatcher.plan(chain, avoided)
     chance = min((each.next_chance for each in plan.statuses if each.next_chance), default=None)
     return Outlook(plan.route, chance), avoided
 
 
 def _failed_here(dispatcher: Dispatcher, chain: Chain, tries: Sequence[Try], as_of: float) -> Avoided:
-    monitor, now = dispatcher.monitor, dispatcher.monitor.clock()
+    health, now = dispatcher.health, dispatcher.health.clock()
     failures: State = {}
     unplaced = set()
     for attempt, ending, _ in tries:
         verdict, at = ending.verdict, ending.verdict.observed_at or now
         if verdict.fails_over:
-            failures = machine.fail(failures, monitor.target(attempt.adapter, str(attempt.model)), verdict, at, at)
+            failures = machine.fail(failures, health.target(attempt.adapter, str(attempt.model)), verdict, at, at)
         if not (verdict.certain or verdict.private):
             unplaced.add((attempt.adapter, attempt.model))
     snapshot, avoided = Snapshot(future.corrected(failures, as_of) if as_of else failures, as_of), {}
     for each in chain.elements if failures or unplaced else ():
-        found = status.status_of(monitor.target(each.adapter, each.model), status.presumed(now), 0, snapshot)
+        found = status.status_of(health.target(each.adapter, each.model), status.presumed(now), 0, snapshot)
         if (each.adapter, each.model) in unplaced:
             detail = "this job has already failed on it, for a reason that Turnout does not know"
             avoided[each] = Status(UNRECOGNISED, detail, now)
@@ -70,20 +70,20 @@ class Reporter:
     """Tells shared health and the log of one attempt. `is_known` stays true as long as health could be told."""
 
     def __init__(self, dispatcher: Dispatcher, route: Route) -> None:
-        self._journal, self._monitor, self._route, self._lease = (
+        self._journal, self._health, self._route, self._lease = (
             dispatcher.journal,
-            dispatcher.monitor,
+            dispatcher.health,
             route,
             route.lease,
         )
-        self._next_renewal, self._next_reading = time.monotonic() + self._monitor.lease_seconds / 3, 0.0
+        self._next_renewal, self._next_reading = time.monotonic() + self._health.lease_seconds / 3, 0.0
         self._headroom: Report | None = None
         self.is_known = True
 
     def pulse(self, pulse: Pulse) -> None:
         """Looks after the lease of a trial, and shares headroom with other jobs while the attempt runs."""
         if self._lease and time.monotonic() >= self._next_renewal:
-            self._next_renewal = time.monotonic() + self._monitor.lease_seconds / 3
+            self._next_renewal = time.monotonic() + self._health.lease_seconds / 3
             self._keep_lease(self._lease, pulse)
         if pulse.headroom not in (None, self._headroom) and time.monotonic() >= self._next_reading:
             self._share_headroom(pulse.headroom)
@@ -105,21 +105,21 @@ class Reporter:
 
     def _keep_lease(self, lease: str, pulse: Pulse) -> None:
         """Renew it until the model is clearly working. Plain text cannot show that, so there no error is enough."""
-        prints_text = not self._monitor.adapters[str(self._route.adapter)].prints_events
+        prints_text = not self._health.adapters[str(self._route.adapter)].prints_events
         if pulse.is_failing or not (pulse.has_progressed or pulse.has_spoken or prints_text):
-            self._monitor.renew(lease)
+            self._health.renew(lease)
             return
         self._lease = None
         if pulse.has_progressed:
             self._share(None, Outcome.of(self._route, Verdict(OK)))
         else:
-            self._monitor.end_trial(lease)
+            self._health.end_trial(lease)
 
     def _share(self, journal: Journal | None, outcome: Outcome, for_health: Verdict | None = None) -> None:
         if self._route.decision_hash is None:  # a role with no chain has no health and no receipt
             return
         try:
-            outcomes.record(self._monitor, journal, outcome, for_health)
+            outcomes.record(self._health, journal, outcome, for_health)
         except StateError as error:
             warn(str(error))
             self.is_known = False
@@ -130,6 +130,6 @@ class Reporter:
             return
         self._headroom = report
         try:
-            self._monitor.record_headroom(str(route.adapter), str(route.model), *report, route.dispatched_at)
+            self._health.record_headroom(str(route.adapter), str(route.model), *report, route.dispatched_at)
         except StateError as error:
             warn(str(error))

@@ -22,9 +22,10 @@ from turnout.base import awake, locks, places, process, secrets
 from turnout.base.text import count
 from turnout.base.times import rfc3339_or_none
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import check, health, keys, narration
+from turnout.jobs import check, keys, narration
 from turnout.jobs.changes import Snapshot, Tree
 from turnout.jobs.handoff import handoff
+from turnout.jobs.health import Reporter, outlook
 from turnout.jobs.protected import Protected
 from turnout.jobs.steps import CatchUp, Examine, Launch, Situation, Step, Wait, next_step
 from turnout.jobs.terms import Terms, refuse_more_power, terms_of
@@ -87,7 +88,7 @@ class Host(NamedTuple):
 
 def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
     """With `or_resume`, an unfinished job of the same task goes on instead. Raises ConfigError."""
-    table, project = host.dispatcher.table, host.dispatcher.monitor.project
+    table, project = host.dispatcher.table, host.dispatcher.health.project
     request.check()
     refuse_more_power(request, table)
     if or_resume and not request.task_id:
@@ -154,7 +155,7 @@ def _unfinished_job(store: JobStore, request: Request) -> tuple[Record | None, s
 
 
 def _take_over(host: Host, task: TaskLock, record: Record, resumed: Resumed) -> Events:
-    table, project, request = host.dispatcher.table, host.dispatcher.monitor.project, record.request
+    table, project, request = host.dispatcher.table, host.dispatcher.health.project, record.request
     if not request.folder.is_dir():
         raise ConfigError(f"Job {record.id} cannot go on: its folder {request.folder} is gone.\n  Start a new job.")
     request = request._replace(options=resumed.options.over(request.options), source=resumed.source)
@@ -168,16 +169,16 @@ class Job:
     """Does the steps of one run. All that it learns goes into the record, as events."""
 
     def __init__(self, host: Host, terms: Terms, store: JobStore, writer: Writer, task: TaskLock) -> None:
-        monitor, folder, settings = host.dispatcher.monitor, terms.request.folder, host.dispatcher.table.settings
+        health, folder, settings = host.dispatcher.health, terms.request.folder, host.dispatcher.table.settings
         self._terms, self._store, self._writer, self._record, self._task = terms, store, writer, writer.record, task
         self._dispatcher, self._countdown = host.dispatcher.in_folder(folder), host.countdown
         primary = terms.servers[0] if settings.run.project_instructions else None
         self._context = Context(
-            monitor.project, folder, settings, terms.role, primary, host.environ, host.countdown.stop, monitor.clock
+            health.project, folder, settings, terms.role, primary, host.environ, host.countdown.stop, health.clock
         )
         homes = places.state_home() / "turnout", places.cache_home() / "turnout"
         self._tree = Tree(folder, [host.dispatcher.journal.log.folder, Path(store.folder), *homes], host.environ)
-        self._protected = Protected(terms, monitor.project, settings)
+        self._protected = Protected(terms, health.project, settings)
 
     def run(self, *opening: Event) -> Events:
         record, terms = self._record, self._terms
@@ -202,7 +203,7 @@ class Job:
         countdown = self._countdown
         return Situation(
             now=self._context.clock(),
-            outlook=cache(lambda: health.outlook(self._dispatcher, record)[0]),
+            outlook=cache(lambda: outlook(self._dispatcher, record)[0]),
             is_stopped=bool(countdown.stop.signal),
             is_late=awake.now() >= countdown.deadline,
             seconds_waited=countdown.seconds_waited,
@@ -245,7 +246,7 @@ class Job:
     def _dispatch(self, chosen: Route | None) -> Iterator[Event]:
         """The receipt is written only if the table still makes the choice that the step was based on."""
         record, dispatcher, request = self._record, self._dispatcher, self._record.request
-        avoided = health.outlook(dispatcher, record)[1] if record.run.tries else {}
+        avoided = outlook(dispatcher, record)[1] if record.run.tries else {}
         try:
             route, plan = dispatcher.dispatch(
                 request.role, request.task_id, avoided, chosen.chosen_index if chosen else -1
@@ -264,11 +265,11 @@ class Job:
             yield from self._attempt(route)
         except BaseException:
             if route.lease:
-                dispatcher.monitor.give_back(route.lease)
+                dispatcher.health.give_back(route.lease)
             raise
 
     def _attempt(self, route: Route) -> Iterator[Event]:
-        record, terms, reporter = self._record, self._terms, health.Reporter(self._dispatcher, route)
+        record, terms, reporter = self._record, self._terms, Reporter(self._dispatcher, route)
         adapter, handed, before = (
             terms.adapters[str(route.adapter)],
             handoff(record, terms, route),
@@ -362,4 +363,4 @@ class Job:
         """The facts leave this machine. So they are ids, outcomes and counts, and never a message or a file name."""
         request = self._record.request
         ids = {"job_id": self._record.id, "task_id": request.task_id, "role": request.role}
-        self._dispatcher.monitor.notifier.send(event, self._context.clock(), **ids, **facts)
+        self._dispatcher.health.notifier.send(event, self._context.clock(), **ids, **facts)

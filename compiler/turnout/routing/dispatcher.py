@@ -18,8 +18,8 @@ from turnout.health.probe_cache import Result
 from turnout.health.probes import EXTERNAL
 from turnout.health.status import Status, sparing
 from turnout.health.store import Snapshot
+from turnout.routing.health import Health
 from turnout.routing.journal import Journal
-from turnout.routing.monitor import Monitor
 from turnout.routing.plan import Plan
 from turnout.routing.route import FIXED_REASON, Route
 from turnout.table.model import Chain, Element, Fixed
@@ -58,17 +58,17 @@ class Dispatcher:
     It is safe across threads and forks with no lock, because a cached value is only ever replaced whole.
     """
 
-    def __init__(self, monitor: Monitor, *, long_lived: bool = False, journal: Journal | None = None) -> None:
-        self.monitor, self.table, self.journal = monitor, monitor.table, journal or Journal(monitor)
-        self._clock, self._current_environment = monitor.clock, monitor.environments.current
+    def __init__(self, health: Health, *, long_lived: bool = False, journal: Journal | None = None) -> None:
+        self.health, self.table, self.journal = health, health.table, journal or Journal(health)
+        self._clock, self._current_environment = health.clock, health.environments.current
         self._plans: dict[str, _Current] = {}
-        self._keeps_plans = long_lived and monitor.store is monitor.local and bool(monitor.local.generation())
+        self._keeps_plans = long_lived and health.store is health.local and bool(health.local.generation())
 
     def in_folder(self, folder: Path) -> "Dispatcher":
         """A dispatcher with the same log, for a job whose agent may find another account in `folder`."""
-        if folder == self.monitor.project:
+        if folder == self.health.project:
             return self
-        return Dispatcher(self.monitor.in_folder(folder), journal=self.journal)
+        return Dispatcher(self.health.in_folder(folder), journal=self.journal)
 
     def peek(self, role: str) -> Route:
         known = self._plans.get(role)
@@ -116,14 +116,14 @@ class Dispatcher:
         plan = known.plan
         if expected is not None and expected != plan.row.chosen_index:
             if lease:
-                self.monitor.give_back(lease)
+                self.health.give_back(lease)
             raise Overtaken
         known.form = known.form or self.journal.form(plan, known.shared)
         try:
             receipt = self.journal.before_acting(known.form.fill(task_id))
         except ReceiptError:
             if lease:
-                self.monitor.give_back(lease)
+                self.health.give_back(lease)
             raise
         if (to := plan.route) is None:
             raise self._refuse(plan, task_id, now)
@@ -144,12 +144,12 @@ class Dispatcher:
         return route, plan
 
     def _survey(self, chain: Chain, role: str, now: float, avoid: Avoided) -> _Current:
-        monitor = self.monitor
-        signal = monitor.local.generation() if self._keeps_plans and not avoid else None
+        health = self.health
+        signal = health.local.generation() if self._keeps_plans and not avoid else None
         generation = signal[:] if signal else b""  # read before the state, so that a write in between is noticed
         environment = self._current_environment(now)
-        probed = monitor.probe(chain.elements, now, environment)
-        snapshot = monitor.read()
+        probed = health.probe(chain.elements, now, environment)
+        snapshot = health.read()
         plan = self._decide(chain, role, probed, snapshot, avoid, environment)
         down = {key: entry for key, entry in snapshot.state.items() if entry.cause}
         is_anybodys = all(each.probe_kind in (PATH_PROBE, EXTERNAL) for each in chain.elements)
@@ -157,10 +157,10 @@ class Dispatcher:
             key.fingerprint and key.adapter == each.adapter for key in down for each in chain.elements
         )
         changes = [entry.next_change(now) for entry in down.values()]
-        if monitor.spares_any:
+        if health.spares_any:
             resets = [each.expires_at for each in headroom.readings(snapshot.state, now)]
             changes, is_anybodys = changes + resets, is_anybodys and not resets
-        changes += [result.checked_at + monitor.probes.ttl for result in probed]
+        changes += [result.checked_at + health.probes.ttl for result in probed]
         expires_at = min(now + _RECHECK_SECONDS, *changes)
         current = _Current(
             plan, probed, snapshot.shared, now, expires_at, signal or b"", generation, environment, is_anybodys
@@ -180,11 +180,11 @@ class Dispatcher:
         avoid: Avoided,
         environment: Environment,
     ) -> Plan:
-        found = zip(chain.elements, self.monitor.statuses(chain.elements, probed, snapshot, environment), strict=True)
+        found = zip(chain.elements, self.health.statuses(chain.elements, probed, snapshot, environment), strict=True)
         statuses = [avoid.get(element, status) if avoid and status.healthy else status for element, status in found]
-        if self.monitor.spares_any:
-            statuses = sparing(statuses, self.monitor.shortages(chain.elements, snapshot, environment))
-        return Plan(chain, role, statuses, self.monitor.probing)
+        if self.health.spares_any:
+            statuses = sparing(statuses, self.health.shortages(chain.elements, snapshot, environment))
+        return Plan(chain, role, statuses, self.health.probing)
 
     def _claim_trial(self, known: _Current, avoid: Avoided | None) -> tuple[_Current, str | None]:
         """Decide again inside the store's atomic update, so that only one of several racing jobs gets the trial."""
@@ -197,16 +197,16 @@ class Dispatcher:
             chosen = plan.chain.chosen(plan.row)
             if not (chosen and plan.is_trial):
                 return state
-            lease = Lease(token, now + self.monitor.lease_seconds, restores=avoid is None)
-            return machine.claim(state, self.monitor.own_target(chosen, snapshot, known.environment), lease, now)
+            lease = Lease(token, now + self.health.lease_seconds, restores=avoid is None)
+            return machine.claim(state, self.health.own_target(chosen, snapshot, known.environment), lease, now)
 
-        after = self.monitor.try_update(claim)
+        after = self.health.try_update(claim)
         claimed = replace(known, plan=plan, form=None, shared=after.shared if after else known.shared)
         return claimed, token if after and plan.is_trial else None
 
     def _refuse(self, plan: Plan, task_id: str, now: float) -> NoHealthyProvider:
         refusal = plan.refusal()
-        self.monitor.notifier.send("refused", now, task_id=task_id, **describe_refusal(refusal))
+        self.health.notifier.send("refused", now, task_id=task_id, **describe_refusal(refusal))
         return refusal
 
 

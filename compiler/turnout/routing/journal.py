@@ -13,7 +13,7 @@ from turnout.audit.writer import AuditLog
 from turnout.base import locks, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.routing.plan import Plan
 
 VERSION = 1
@@ -22,13 +22,13 @@ VERSION = 1
 class Journal:
     """Writes receipts, outcomes and holds to the project's log, or to the next folder if that one is closed to it."""
 
-    def __init__(self, monitor: Monitor) -> None:
-        settings = monitor.table.settings.audit
-        folders, sync = places.audit_folders(monitor.project), settings.sync
-        self._logs = [AuditLog(folder, sync=sync, clock=monitor.clock) for folder in folders]
+    def __init__(self, health: Health) -> None:
+        settings = health.table.settings.audit
+        folders, sync = places.audit_folders(health.project), settings.sync
+        self._logs = [AuditLog(folder, sync=sync, clock=health.clock) for folder in folders]
         self.log = self._logs[0]
         self._refuses = settings.on_failure == "refuse"
-        self._policy_digest, self._host = monitor.table.policy_digest, os.uname().nodename
+        self._policy_digest, self._host = health.table.policy_digest, os.uname().nodename
 
     def form(self, plan: Plan, shared: str | None, kind: str = receipts.DISPATCH) -> ReceiptForm:
         context = {"host": self._host, "policy_digest": self._policy_digest}

@@ -10,7 +10,7 @@ from pathlib import Path
 from turnout.agents.adapters import Adapter
 from turnout.errors import NoHealthyProvider
 from turnout.health import checks
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 
 
 def advice(adapters: Sequence[Adapter], project: Path, environ: Mapping[str, str], of: str = "role") -> str:
@@ -25,14 +25,14 @@ def advice(adapters: Sequence[Adapter], project: Path, environ: Mapping[str, str
     )
 
 
-def advise(refusal: NoHealthyProvider, monitor: Monitor) -> None:
+def advise(refusal: NoHealthyProvider, health: Health) -> None:
     """Add the advice to the refusal's message, if a missing program is among its causes."""
     if any(each.cause == checks.NOT_INSTALLED for each in refusal.elements):
-        adapters = [monitor.adapters[each.adapter] for each in refusal.elements]
-        refusal._advice = advice(adapters, monitor.project, os.environ)
+        adapters = [health.adapters[each.adapter] for each in refusal.elements]
+        refusal._advice = advice(adapters, health.project, os.environ)
 
 
-def for_the_policy(monitor: Monitor) -> str:
+def for_the_policy(health: Health) -> str:
     """The advice for a report on every chain."""
-    adapters = [monitor.adapters[each.adapter] for chain in monitor.table.chains.values() for each in chain.elements]
-    return advice(adapters, monitor.project, os.environ, "policy")
+    adapters = [health.adapters[each.adapter] for chain in health.table.chains.values() for each in chain.elements]
+    return advice(adapters, health.project, os.environ, "policy")

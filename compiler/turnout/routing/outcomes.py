@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from turnout.agents.failures import TASK_FAILED, Verdict
+from turnout.routing.health import Health
 from turnout.routing.journal import Journal
-from turnout.routing.monitor import Monitor
 from turnout.routing.route import Route
 
 
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
         return cls(adapter, model, route.task_id, verdict, route.dispatched_at, link | facts, route.lease)
 
 
-def record(monitor: Monitor, journal: Journal | None, outcome: Outcome, for_health: Verdict | None = None) -> None:
+def record(health: Health, journal: Journal | None, outcome: Outcome, for_health: Verdict | None = None) -> None:
     """Tell health, then the log. Raises StateError if health cannot be written; the log has the outcome even then.
 
     Health gets `for_health` in place of the verdict, if given. For example, a task may fail though its provider works.
@@ -36,7 +36,7 @@ def record(monitor: Monitor, journal: Journal | None, outcome: Outcome, for_heal
     if verdict.private:
         for_health = Verdict(TASK_FAILED)  # this benches nobody, and only gives back the lease of a trial
     try:
-        monitor.record(adapter, model, for_health or verdict, started_at, lease)
+        health.record(adapter, model, for_health or verdict, started_at, lease)
     finally:
         if journal:
             journal.outcome(adapter, model, task_id, verdict, **{"started_at": started_at, **facts})

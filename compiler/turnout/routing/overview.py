@@ -7,7 +7,7 @@ from turnout.health import headroom, obstacles
 from turnout.health.keys import ACCOUNT, Key
 from turnout.health.machine import UP
 from turnout.health.status import Cooldown, Status
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 from turnout.table.model import Element
 
 DOWN, LOW = "down", "low"
@@ -58,22 +58,22 @@ class Overview(NamedTuple):
         }
 
 
-def overview(monitor: Monitor) -> Overview:
-    elements, now = monitor.table.elements(), monitor.clock()
-    probed = monitor.probe(elements, now)
-    snapshot = monitor.read()
-    statuses, shortages = monitor.statuses(elements, probed, snapshot), monitor.shortages(elements, snapshot)
+def overview(health: Health) -> Overview:
+    elements, now = health.table.elements(), health.clock()
+    probed = health.probe(elements, now)
+    snapshot = health.read()
+    statuses, shortages = health.statuses(elements, probed, snapshot), health.shortages(elements, snapshot)
     windows = []
     for reading in sorted(headroom.readings(snapshot.state, snapshot.now)):
         if models := [each.model for each in elements if each.adapter == reading.key.adapter]:
-            accounts = [monitor.target(reading.key.adapter, each, [ACCOUNT]).fingerprints[ACCOUNT] for each in models]
+            accounts = [health.target(reading.key.adapter, each, [ACCOUNT]).fingerprints[ACCOUNT] for each in models]
             resets_at = reading.expires_at - snapshot.skew if reading.is_reset_known else None
             read_at, is_callers = reading.read_at - snapshot.skew, reading.key.fingerprint in accounts
             windows.append(WindowUse(reading.key, reading.used, resets_at, read_at, is_callers))
-    found = [obstacles.in_this_environment(monitor.adapters[each.adapter], monitor.project) for each in elements]
+    found = [obstacles.in_this_environment(health.adapters[each.adapter], health.project) for each in elements]
     healths = list(map(_health, elements, statuses, shortages, found))
-    cooldowns = monitor.cooldowns(elements, snapshot)
-    return Overview(now, monitor.probing, snapshot.shared, snapshot.trouble, healths, cooldowns, windows)
+    cooldowns = health.cooldowns(elements, snapshot)
+    return Overview(now, health.probing, snapshot.shared, snapshot.trouble, healths, cooldowns, windows)
 
 
 def _health(element: Element, status: Status, shortage: Status | None, in_its_way: list[str]) -> ElementHealth:
@@ -83,8 +83,8 @@ def _health(element: Element, status: Status, shortage: Status | None, in_its_wa
     return ElementHealth(element, state, status.healthy, status, in_its_way)
 
 
-def _element_json(health: ElementHealth) -> dict[str, object]:
-    element, state, healthy, status, notes = health
+def _element_json(row: ElementHealth) -> dict[str, object]:
+    element, state, healthy, status, notes = row
     return {
         "adapter": element.adapter,
         "model": element.model,

@@ -25,7 +25,7 @@ from turnout.drill.stand_in import StandIn
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.policy import output_schema
-from turnout.routing.monitor import Monitor
+from turnout.routing.health import Health
 
 # The prompt is harmless, in case a wrapper sends it to a real model despite every precaution.
 _PROMPT = "This is a rehearsal. There is nothing to do."
@@ -38,14 +38,14 @@ _SECONDS_FOR_THE_SCENE = 120
 _SECONDS_FOR_THE_VERSION = 30
 
 
-def rehearse_every_case(monitor: Monitor, stop: Stop, on_progress: Callable[[str], None]) -> list[Rehearsed]:
+def rehearse_every_case(health: Health, stop: Stop, on_progress: Callable[[str], None]) -> list[Rehearsed]:
     """Rehearse the cases, several at a time. If `stop` gets a signal, the caller must discard the results."""
-    planned = cases(monitor.table, monitor.adapters)
+    planned = cases(health.table, health.adapters)
     on_progress(f"rehearsing {count(len(planned), 'case')} against a stand-in provider; this spends no tokens")
     _check_loopback()
     with socket.socket() as dead_end, ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as pool:
         dead_end.bind(("127.0.0.1", 0))
-        rehearsal = _Rehearsal(monitor, stop, on_progress, dead_end.getsockname()[1])
+        rehearsal = _Rehearsal(health, stop, on_progress, dead_end.getsockname()[1])
         return list(filter(None, pool.map(rehearsal.play, planned)))
 
 
@@ -61,15 +61,15 @@ def _check_loopback() -> None:
 class _Rehearsal:
     """Plays the cases, from several threads, and asks each adapter for its version only once."""
 
-    def __init__(self, monitor: Monitor, stop: Stop, on_progress: Callable[[str], None], dead_port: int) -> None:
-        self._monitor, self._stop, self._on_progress, self._dead_port = monitor, stop, on_progress, dead_port
+    def __init__(self, health: Health, stop: Stop, on_progress: Callable[[str], None], dead_port: int) -> None:
+        self._health, self._stop, self._on_progress, self._dead_port = health, stop, on_progress, dead_port
         self._versions: dict[str, str | None] = {}
         self._locks: dict[str, threading.Lock] = {}
 
     def play(self, case: Case) -> Rehearsed | None:
         if self._stop.signal:
             return None
-        started, adapter = time.monotonic(), self._monitor.adapters[case.adapter]
+        started, adapter = time.monotonic(), self._health.adapters[case.adapter]
         try:
             finding, notes = self._find(case, adapter)
         except CannotRehearse as reason:
@@ -89,22 +89,20 @@ class _Rehearsal:
         return rehearsed
 
     def _find(self, case: Case, adapter: Adapter) -> tuple[Finding, list[str]]:
-        monitor, role = self._monitor, case.role
-        cli = cli_of(adapter, monitor.table.settings.adapters)
-        missing, detail = checks.on_path(adapter, monitor.project)
+        health, role = self._health, case.role
+        cli = cli_of(adapter, health.table.settings.adapters)
+        missing, detail = checks.on_path(adapter, health.project)
         if missing:
             return Finding(FAILED, detail, START, fix=advice.how_to_install(adapter)), []
         if role.output_schema is not None:
-            role = role._replace(output_schema=output_schema.load(role.output_schema, monitor.project))
+            role = role._replace(output_schema=output_schema.load(role.output_schema, health.project))
         with scratch_project() as project:
-            stage = Stage(project, monitor.project, adapter, self._dead_port)
+            stage = Stage(project, health.project, adapter, self._dead_port)
             scene = Scene(stage, cli, adapter, role)
             with StandIn(scene.script) as provider:
                 adapter, role = stage.point(cli, adapter, case.model or "", scene.role, provider.url)
                 self._ask_version(adapter, stage)
-                context = Context(
-                    monitor.project, project, monitor.table.settings, role, None, stage.environ, self._stop
-                )
+                context = Context(health.project, project, health.table.settings, role, None, stage.environ, self._stop)
                 with awake.skipping_suspensions():
                     deadline = awake.now() + context.settings.run.first_output_seconds + _SECONDS_FOR_THE_SCENE
                     ending = launch(context, adapter, case.model, _PROMPT, deadline).wait()
@@ -122,7 +120,7 @@ class _Rehearsal:
                 self._versions[adapter.name] = self._version(adapter, stage)
 
     def _version(self, adapter: Adapter, stage: Stage) -> str | None:
-        argv = [places.program_path(adapter.binary, self._monitor.project), "--version"]
+        argv = [places.program_path(adapter.binary, self._health.project), "--version"]
         deadline, printed = time.monotonic() + _SECONDS_FOR_THE_VERSION, b""
         try:
             with Child(argv, stage.environ, stage.project, b"") as child:

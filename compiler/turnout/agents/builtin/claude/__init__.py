@@ -3,7 +3,7 @@
 from turnout.agents import vendors
 from turnout.agents.builtin.claude import roles, sessions, settings
 from turnout.agents.builtin.claude.models import MODELS
-from turnout.agents.builtin.claude.reader import RULES, OwnReader
+from turnout.agents.builtin.claude.reader import RULES, ClaudeReader
 from turnout.agents.cli import Cli, Flag, Rehearsal, Setup
 
 
@@ -37,7 +37,7 @@ CLI = Cli(
     model_suffix="[1m]",
     account=settings.account,
     keys=settings.keys,
-    reader=OwnReader,
+    reader=ClaudeReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("Write", {"file_path": path, "content": content}),

@@ -156,7 +156,7 @@ _OPENINGS = (
 _COMPACTION_FAILED = "automatic compaction failed: "
 
 
-class OwnReader(MessageStreamReader):
+class ClaudeReader(MessageStreamReader):
     whole_errors = (
         r"(Failed to authenticate\. )?(API )?Error: \d{3} \{.*[\"}l]\}( · Please run /login)?"
         rf"|API Error: (\d{{3}} {_STATUS_PHRASE}\.?( This is a server-side issue.*)?|Rate limit reached"

@@ -7,7 +7,7 @@ from pathlib import Path
 from turnout.agents import config_files, vendors
 from turnout.agents.builtin.codex import roles, sessions
 from turnout.agents.builtin.codex.models import MODELS
-from turnout.agents.builtin.codex.reader import RULES, OwnReader
+from turnout.agents.builtin.codex.reader import RULES, CodexReader
 from turnout.agents.builtin.codex.settings import settings
 from turnout.agents.cli import Account, Call, Cli, Flag, Rehearsal, Setup, ToolUse, patch_that_adds
 from turnout.agents.failures import LAUNCH_FAILED
@@ -83,7 +83,7 @@ CLI = Cli(
     asks_for_events="--(experimental-)?json",
     account=_account,
     keys=_keys,
-    reader=OwnReader,
+    reader=CodexReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("exec_command", {"cmd": _patch(path, content)}),

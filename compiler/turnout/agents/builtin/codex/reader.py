@@ -97,7 +97,7 @@ _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call
 _TRAILER = r"tokens used|[\d,]+$|turn interrupted|\d{4}-\d\d-\d\dT\S+ +ERROR"
 
 
-class OwnReader(Reader):
+class CodexReader(Reader):
     noise = r"Reading (prompt|additional input)|- To |turn interrupted"
     reached_the_model = r"OpenAI Codex v|ERROR: "
 

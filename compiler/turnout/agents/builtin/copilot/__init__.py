@@ -8,7 +8,7 @@ from turnout.agents import config_files, vendors
 from turnout.agents.builtin.copilot import roles, sessions
 from turnout.agents.builtin.copilot.errors import RULES
 from turnout.agents.builtin.copilot.models import MODELS
-from turnout.agents.builtin.copilot.reader import OwnReader
+from turnout.agents.builtin.copilot.reader import CopilotReader
 from turnout.agents.cli import Account, Call, Cli, Flag, Rehearsal, Setup, patch_that_adds
 
 _TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
@@ -75,7 +75,7 @@ CLI = Cli(
     asks_for_events="--output-format[ =]json",
     account=_account,
     keys=_keys,
-    reader=OwnReader,
+    reader=CopilotReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("create", {"path": path, "file_text": content}),

@@ -18,7 +18,7 @@ _FILTERED = "The model returned no content because the response was blocked by c
 _ENDS_THE_TURN = ("policy_blocked", "compaction_static_context_blocked")
 
 
-class OwnReader(Reader):
+class CopilotReader(Reader):
     noise = rf"{_SUMMARY}|Package extraction took|Exiting…|Error executing prompt: .* after disposal has started"
     reached_the_model = r"Resume {2,}copilot --resume"
     whole_errors = re.escape(_FILTERED)

@@ -5,7 +5,7 @@ import json
 from turnout.agents import config_files, vendors
 from turnout.agents.builtin.gemini import roles, sessions
 from turnout.agents.builtin.gemini.models import MODELS
-from turnout.agents.builtin.gemini.reader import RULES, OwnReader
+from turnout.agents.builtin.gemini.reader import RULES, GeminiReader
 from turnout.agents.cli import Account, Call, Cli, Flag, Rehearsal, Setup
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, TASK_FAILED
 from turnout.agents.fields import text
@@ -57,7 +57,7 @@ CLI = Cli(
     aliases=["auto", "flash", "flash-lite", "pro"],
     account=_account,
     keys=lambda _: ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
-    reader=OwnReader,
+    reader=GeminiReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("write_file", {"file_path": path, "content": content}),

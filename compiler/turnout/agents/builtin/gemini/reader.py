@@ -61,7 +61,7 @@ _ADVICE = r"\n?(Possible quota limitations|Please wait and try again later\. To 
 _STOPS = r"Loop detected|Maximum session turns|Agent execution stopped"
 
 
-class OwnReader(Reader):
+class GeminiReader(Reader):
     noise = (
         r"Ripgrep |Loaded cached|\[Routing\]|(\[ERROR\] )?Operation cancelled|\[object Object\]|YOLO mode is"
         r"|An unexpected critical error occurred: ?(\[object Object\])?$"

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from turnout.agents import config_files, vendors
-from turnout.agents.builtin.kilo.reader import RULES, OwnReader
+from turnout.agents.builtin.kilo.reader import RULES, KiloReader
 from turnout.agents.cli import Call, Cli
 from turnout.agents.fields import Document
 from turnout.agents.step_family import accounts, command_line, models, rehearsal, roles, sessions
@@ -53,7 +53,7 @@ CLI = Cli(
     multi_vendor=True,
     account=partial(accounts.account, _BRAND),
     keys=partial(accounts.keys, _BRAND),
-    reader=OwnReader,
+    reader=KiloReader,
     rehearsal=rehearsal.rehearsal(_BRAND, {"KILO_TELEMETRY_LEVEL": "off"}),
     roles=roles.translation(_BRAND, ["AGENTS.md", "CLAUDE.md"]),
     sessions=sessions.sessions(_BRAND),

@@ -61,7 +61,7 @@ RULES = [
 # fmt: on
 
 
-class OwnReader(reader.StepReader):
+class KiloReader(reader.StepReader):
     log_line = r"timestamp=|(DEBUG|INFO|WARN|ERROR) +\d{4}-\d\d-\d\dT"
     noise = f"{reader.StepReader.noise}|{log_line}"
 

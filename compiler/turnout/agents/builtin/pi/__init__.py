@@ -5,7 +5,7 @@ import json
 from turnout.agents import vendors
 from turnout.agents.builtin.pi import accounts, roles, sessions
 from turnout.agents.builtin.pi.models import MODELS
-from turnout.agents.builtin.pi.reader import RULES, OwnReader
+from turnout.agents.builtin.pi.reader import RULES, PiReader
 from turnout.agents.cli import Cli, Flag, Rehearsal, Setup
 
 _PATHS = {"anthropic": "", "openai": "/v1", "google": "/v1beta"}
@@ -31,7 +31,7 @@ CLI = Cli(
     multi_vendor=True,
     account=accounts.account,
     keys=accounts.keys,
-    reader=OwnReader,
+    reader=PiReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("write", {"path": path, "content": content}),

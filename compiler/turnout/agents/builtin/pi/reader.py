@@ -125,7 +125,7 @@ _QUIET_EVENTS = """agent_start turn_start turn_end tool_execution_update auto_re
     summarization_retry_attempt_start summarization_retry_finished"""
 
 
-class OwnReader(Reader):
+class PiReader(Reader):
     noise = r"Extension error \(|Hint: Start without extensions"
     opens_an_error = rf"{_STATUS}|No API key found|Response was truncated: "
     reached_the_model = rf"{_STATUS}|Request (was )?aborted|(Provider|Unhandled) (stop|finish)"

@@ -6,7 +6,7 @@ from pathlib import Path
 from turnout.agents import vendors
 from turnout.agents.builtin.qwen import logins, roles, sessions
 from turnout.agents.builtin.qwen.models import MODELS
-from turnout.agents.builtin.qwen.reader import RULES, OwnReader
+from turnout.agents.builtin.qwen.reader import RULES, QwenReader
 from turnout.agents.cli import Call, Cli, Flag, Rehearsal, Setup
 from turnout.agents.failures import LAUNCH_FAILED, TASK_FAILED
 
@@ -42,7 +42,7 @@ CLI = Cli(
     asks_for_events="stream-json",
     account=logins.account,
     keys=logins.keys,
-    reader=OwnReader,
+    reader=QwenReader,
     rehearsal=Rehearsal(
         _setup,
         write=lambda path, content: ("write_file", {"file_path": path, "content": content}),

@@ -57,7 +57,7 @@ _DENIAL = r"^Denied by the role: |permission was declined|denied by permission r
 _API_ERROR = rf"(✕ )?\[API Error: (?s:.*)\]({_ADVICE})?"
 
 
-class OwnReader(MessageStreamReader):
+class QwenReader(MessageStreamReader):
     noise = r"Ripgrep |Loaded cached|Operation cancelled|An unexpected critical error occurred: ?$"
     opens_an_error = r"An unexpected critical error"
     tool_error = r"Error executing tool"

@@ -27,7 +27,7 @@ from turnout.routing.notify import Notifier
 from turnout.table.model import Element, Table
 
 
-class Monitor:
+class Health:
     """Routing's access to health: it probes elements, reads their status, and records outcomes."""
 
     def __init__(
@@ -63,8 +63,8 @@ class Monitor:
 
             self.store = SharedStore(self.local, url, namespace, settings.timeout_seconds, clock, insist=for_operator)
 
-    def for_job(self, environ: Mapping[str, str]) -> "Monitor":
-        """A monitor of the same store, for one job that has an environment of its own."""
+    def for_job(self, environ: Mapping[str, str]) -> "Health":
+        """A view of the same store, for one job that has an environment of its own."""
         own, ttl, cache = copy(self), self.probes.ttl, self.probes.cache
         prints = Fingerprints(self.adapters, self.project, self._namespace)
         own.environments, own._fingerprints = Environments(environ), prints
@@ -73,8 +73,8 @@ class Monitor:
         )
         return own
 
-    def in_folder(self, folder: Path) -> "Monitor":
-        """A monitor of the same store and probes, for a job whose agent works in `folder`."""
+    def in_folder(self, folder: Path) -> "Health":
+        """A view of the same store and probes, for a job whose agent works in `folder`."""
         own = copy(self)
         own._fingerprints = Fingerprints(self.adapters, self.project, self._namespace, folder)
         return own
