@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from turnout.api.router import Router
     from turnout.attempt.classify import classify
     from turnout.records.results import Attempt, RunResult
-    from turnout.routing.route import Route
+    from turnout.routing.plan import Route
 
 __version__ = VERSION
 __all__ = [
@@ -54,7 +54,7 @@ __all__ = [
 _HOMES = {
     "AsyncRouter": "api.async_router",
     "Attempt": "records.results",
-    "Route": "routing.route",
+    "Route": "routing.plan",
     "Router": "api.router",
     "RunResult": "records.results",
     "Verdict": "agents.failures",

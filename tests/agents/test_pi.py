@@ -9,10 +9,9 @@ from support.site import policy
 from support.streams import NOW, events_of, recording, replay, stream
 from turnout import classify
 from turnout.agents.adapters import Adapters
-from turnout.agents.cli import Call
+from turnout.agents.cli import Call, PastSession
 from turnout.agents.events import Error, Retry, Text, ToolResult, Usage
 from turnout.agents.prepare import prepare
-from turnout.agents.sessions import PastSession
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
 from turnout.base.buffers import LONGEST_LINE

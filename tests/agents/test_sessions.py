@@ -7,7 +7,7 @@ import time
 import pytest
 
 from turnout.agents.adapters import Adapters
-from turnout.agents.sessions import PastSession
+from turnout.agents.cli import PastSession
 from turnout.attempt.context import Context
 from turnout.attempt.launch import launch
 from turnout.table.settings import Role, Settings

@@ -11,7 +11,7 @@ from support.site import DATA, QUOTA, Clock, policy, until
 from support.subscription import ENDED, SAID, STARTED, claude_reports, limits, printing
 from turnout.agents.events import Headroom, Window
 from turnout.agents.failures import Verdict
-from turnout.attempt.windows import Report, with_exact_reset
+from turnout.attempt.context import Report, with_exact_reset
 from turnout.base.times import DAY, HOUR, parse_moment
 
 

@@ -10,8 +10,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from support.site import policy
 from turnout.agents import events
+from turnout.agents.cli import PastSession
 from turnout.agents.failures import Verdict
-from turnout.agents.sessions import PastSession
 from turnout.attempt.context import Ending, Started
 from turnout.health.status import Status
 from turnout.jobs.handoff import handoff

@@ -3,8 +3,7 @@ import shutil
 import pytest
 
 from turnout.agents.models import Choice
-from turnout.policy import project_tests
-from turnout.policy.starter import starter
+from turnout.policy.starter import guess_tests, starter
 
 
 def test_from_nothing_to_a_green_drill_and_a_first_run(site):
@@ -71,7 +70,7 @@ def test_the_developer_may_edit_test_and_commit(site):
 def test_the_test_command_is_read_from_the_project(tmp_path, files, command):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert project_tests.guess(tmp_path) == command.split()
+    assert guess_tests(tmp_path) == command.split()
 
 
 def started(existing, clis=("claude", "codex")):

@@ -8,7 +8,7 @@ import yaml
 from support.site import EXAMPLE_POLICY, policy
 from turnout import PolicyError
 from turnout.policy.compiler import compile_policy
-from turnout.policy.warnings import notes, roles_without_fallback, warnings
+from turnout.policy.warnings import notes, warnings
 from turnout.table.settings import Role
 
 ACME = {"binary": "acme", "args": ["--model", "{model}"]}
@@ -279,8 +279,8 @@ def test_roles_with_no_fallback_are_named_and_pass_strict_as_before(site):
     assert 'role "qa" has no fallback' in site.run("validate", "--strict").stderr
     assert site.json("validate")["roles_without_fallback"] == ["qa"]
     chains = {"a": ["claude/opus", "codex/m"], "default": ["claude/opus"]}
-    assert roles_without_fallback(compiled(settings_for(chains, {"b": None})).table) == ["b", "default"]
+    assert compiled(settings_for(chains, {"b": None})).table.roles_without_fallback() == ["b", "default"]
 
 
-def test_naming_them_needs_no_yaml(site):
-    site.python("import sys, turnout.policy.warnings; assert not {'yaml', 'jsonschema'} & set(sys.modules)")
+def test_the_drill_that_names_them_needs_no_yaml(site):
+    site.python("import sys, turnout.drill.plain; assert not {'yaml', 'jsonschema'} & set(sys.modules)")

@@ -8,8 +8,8 @@ import pytest
 from real_agents.launching import launched
 from support.cli_table import CLIS
 from support.real_cli import IsolatedSite
+from turnout.agents.cli import PastSession
 from turnout.agents.events import Usage
-from turnout.agents.sessions import PastSession
 from turnout.drill.stand_in import Fail, Say, Tokens
 from turnout.records import results
 from turnout.records.record import own_usage

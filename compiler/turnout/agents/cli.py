@@ -1,20 +1,21 @@
-"""The types with which a built-in CLI's package describes its CLI.
+"""The types with which a built-in CLI's module describes its CLI, and with which a launch of it is drafted.
 
-Each package's `__init__.py` ends in `CLI = Cli(...)`, and the package's name is listed in the registry.
+Each module ends in `CLI = Cli(...)`, and its name is listed in the registry.
 """
 
+import glob
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from turnout.agents.reader import Reader
 from turnout.agents.rules import Rule
+from turnout.table.settings import Role, Shortfall
 
 if TYPE_CHECKING:
-    from turnout.agents.draft import Translation
     from turnout.agents.models import Models
-    from turnout.agents.sessions import Sessions
 
 MODEL_PLACEHOLDER = "{model}"
 
@@ -188,3 +189,152 @@ class Cli(NamedTuple):
     streams_unseen: bool = False  # the CLI may print nothing for a long time while the model is streaming
     retries_unseen: bool = False  # the CLI may retry for minutes and print nothing, even in the middle of a task
     tools_unseen: bool = False  # the CLI reports a tool call only after the call has ended
+
+
+# Linux allows 128 KiB for one argument, and macOS 256 KiB for all of them with the environment.
+_LONGEST_SETTING_BYTES = 32 * 1024
+# A rule that allows `pytest *` also allows `pytest > /any/file`. These patterns match a redirection that may lead out
+# of the project, so that a CLI can be told to deny it.
+REDIRECTIONS = ("*>*/*", "*>*$*")
+
+
+class Draft:
+    """A launch that is being prepared: its arguments, environment, extra files and additions to the prompt.
+
+    A draft writes nothing to disk. The launcher puts `files` in the folder `scratch` for as long as the CLI runs.
+    """
+
+    def __init__(self, call: Call, own_args: Sequence[str], scratch: Path) -> None:
+        self.call, self.own_args, self.scratch = call, own_args, scratch
+        self.files: dict[str, str] = {}
+        self.instructions = ""  # the project's and the role's instructions, however the CLI receives them
+        self.notes: list[str] = []  # shown to the user when the CLI starts
+        self._told: list[str] = []
+
+    def add(self, *args: str) -> None:
+        self.call = self.call._replace(args=[*self.call.args, *args])
+
+    def set(self, flag: Flag, *values: str) -> None:
+        """Sets a flag, replacing Turnout's usual value. Does nothing if the user's own `args` override the flag."""
+        if not flag.gives_way_to(self.own_args):
+            self.take(flag)
+            self.add(flag.spellings[-1], *values)
+
+    def take(self, flag: Flag) -> list[str]:
+        """Removes a flag that cannot be given twice, and returns its values."""
+        values = flag.values_in(self.call.args)
+        self.call = self.call._replace(args=flag.removed_from(self.call.args))
+        return values
+
+    def export(self, name: str, value: str) -> None:
+        self.call = self.call._replace(environ={**self.call.environ, name: value})
+
+    def file(self, name: str, content: str) -> str:
+        """Adds a file for the launcher to write, and returns the path that it will have."""
+        self.files[name] = content
+        return str(self.scratch / name)
+
+    def tell(self, words: str) -> None:
+        """Adds a paragraph to the end of the prompt, unless it was added before."""
+        self._told += [words] if words and words not in self._told else []
+
+    def prompt(self, task: str) -> str:
+        """The whole prompt. The task comes first, because it may start with a slash command."""
+        return "\n\n".join([task, *self._told])
+
+
+def fits_an_argument(text: str) -> bool:
+    return "\0" not in text and len(text.encode(errors="replace")) <= _LONGEST_SETTING_BYTES
+
+
+class Override(NamedTuple):
+    """A flag that, in the user's `args`, changes what a role's `permissions` allow.
+
+    For each use of the flag, only the first override that matches counts.
+    """
+
+    flag: Flag
+    value: str = ".*"  # a pattern for the whole value
+    breaks: Sequence[str] = ()  # the permissions that the flag defeats, which is an error
+    bends: Sequence[str] = ()  # those that it narrows, or widens as the user may intend, which is a warning
+
+
+class Translation(NamedTuple):
+    """How a role's settings become one CLI's flags, files and variables."""
+
+    apply: Callable[[Role, Draft], None]  # adds the role to the draft. It may read the CLI's settings files
+    instruction_files: Sequence[str]  # the project files that the CLI reads by itself, its own kind first
+    overrides: Sequence[Override]
+    flags: Sequence[Flag] = ()  # the flags that `apply` may set and that the CLI accepts only once
+    shortfalls: Callable[[Role], Iterable[Shortfall]] = lambda _: ()
+
+
+class PastSession(NamedTuple):
+    """A session that an earlier attempt left, and that a later one may resume."""
+
+    id: str
+    home: str  # the path at which its account keeps sessions. It holds no secret
+
+
+class Lost(Exception):
+    """The session cannot be resumed. The message says why."""
+
+
+class Copy(NamedTuple):
+    """Tells the launcher to copy a session's file, unchanged, to the account that will resume it."""
+
+    source: Path
+    target: Path
+
+
+class Transfer(NamedTuple):
+    """Tells the launcher to bring a session to another account with the CLI's own export and import commands.
+
+    It runs the CLI with `print_args` and `print_env`, saves the output in `file`, then runs the CLI with `read_args`.
+    With no `read_args`, it only checks that the session exists.
+    """
+
+    print_args: Sequence[str]
+    print_env: Mapping[str, str]
+    file: str
+    read_args: Sequence[str]
+
+
+class Sessions(NamedTuple):
+    """Where one CLI keeps its sessions, and how to resume one."""
+
+    home: Callable[[Call], Path]
+    # Adds the flags that resume a session. For another account's session, it may return how to bring that over.
+    resume: Callable[[Draft, PastSession], Copy | Transfer | None]
+    prevented_by: Sequence[Flag]  # flags with which the user picks a session, or turns sessions off
+    not_found: str  # matches the CLI's error for a session that is missing or damaged
+    needs_a_reply: bool = False  # the CLI cannot resume a session whose first request failed
+    renames: bool = False  # a session from another account gets a new id
+    # For a CLI that reports a session's id too late: gives a new session an id, and returns the id.
+    begin: Callable[[Draft], str] | None = None
+
+    def are_kept_with(self, args: Sequence[str]) -> bool:
+        return not any(flag.gives_way_to(args) for flag in self.prevented_by)
+
+
+def file_of(past: PastSession, pattern: str) -> Path:
+    """The session's file: the newest that matches the glob `pattern`, in which {} stands for the session's id."""
+    with suppress(OSError, ValueError):
+        return max(Path(past.home).glob(pattern.format(glob.escape(past.id))), key=lambda file: file.stat().st_mtime)
+    raise Lost(f"its file is not in {past.home}")
+
+
+def copy_to(home: Path, past: PastSession, pattern: str) -> Copy | None:
+    """The copy that brings a session to the account at `home`, or None if it is there already.
+
+    This suits a CLI that keeps each session in one file, at the same relative path for every account.
+    """
+    if str(home) == past.home:
+        return None
+    file = file_of(past, pattern)
+    return Copy(file, home / file.relative_to(past.home))
+
+
+def is_an_id(text: str) -> bool:
+    """Whether the text is safe to use as a session's id, which goes on a command line and into a path."""
+    return bool(re.fullmatch(r"\w[\w-]{0,99}", text))

@@ -1,14 +1,17 @@
-"""Prepares a launch from an adapter and a role. Reads files, and writes none."""
+"""Prepares a launch: the role, the project's instructions, and the way that the prompt arrives. It writes no file."""
 
 import json
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from turnout.agents import project_instructions
-from turnout.agents.adapters import Adapter
-from turnout.agents.cli import MODEL_PLACEHOLDER, Call
+from turnout.agents import registry
+from turnout.agents.adapters import ARGUMENT, FILE, Adapter
+from turnout.agents.cli import MODEL_PLACEHOLDER, Call, Draft
 from turnout.agents.config_files import Unreadable
-from turnout.agents.draft import Draft
+from turnout.base.checkouts import up_to_the_top
 from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, Role
 
@@ -32,7 +35,7 @@ def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, s
             f"To add them to the built-in command line, set `output: {adapter.family}`"
         )
     level = role.level if declared is None else None
-    handed = project_instructions.missed_by(adapter, primary, draft) if primary else ""
+    handed = missed_by(adapter, primary, draft) if primary else ""
     draft.instructions = "\n\n".join(filter(None, [handed, role.instructions]))
     role = role._replace(
         permissions=level,
@@ -55,3 +58,116 @@ def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, s
             + json.dumps(role.output_schema)
         )
     return draft
+
+
+PLACEHOLDER = "{prompt}"
+_LONGEST_ARGUMENT_BYTES = 120 * 1024  # Linux allows 128 KiB
+# JSON that was cut inside an emoji leaves half a character. The range left out stands for bytes that are not UTF-8.
+_HALF_A_CHARACTER = "[\ud800-\udc7f\udd00-\udfff]"
+
+
+def deliver(adapter: Adapter, draft: Draft, prompt: str) -> bytes:
+    """Puts the prompt where the adapter takes it, and returns what goes to stdin."""
+    if not prompt.isascii():
+        prompt = re.sub(_HALF_A_CHARACTER, "\N{REPLACEMENT CHARACTER}", prompt)
+    if adapter.prompt == FILE:
+        _insert(draft, draft.file("prompt.md", prompt))
+    elif adapter.prompt == ARGUMENT:
+        _insert(draft, _as_argument(prompt))
+    else:
+        return prompt.encode(errors="surrogateescape")
+    return b""
+
+
+def _as_argument(prompt: str) -> str:
+    if "\0" in prompt:
+        raise ConfigError("it takes the prompt as an argument, which cannot hold the prompt's NUL character")
+    if len(prompt.encode(errors="replace")) > _LONGEST_ARGUMENT_BYTES:
+        raise ConfigError("it takes the prompt as an argument, and this prompt is over the 120 KiB that one may hold")
+    # Programs read a leading - as a flag, and some a leading @ as a file of more arguments.
+    return f" {prompt}" if prompt.startswith(("-", "@")) else prompt
+
+
+def _insert(draft: Draft, value: str) -> None:
+    if any(PLACEHOLDER in each for each in draft.call.args):
+        draft.call = draft.call._replace(args=[each.replace(PLACEHOLDER, value) for each in draft.call.args])
+    else:
+        draft.add(value)
+
+
+_MOST_BYTES, _DEEPEST_IMPORT = 64 * 1024, 5
+_CODE_OR_IMPORT = r"```.*?```|`[^`\n]*`|(?<!\S)@([\w./-]*\w)"
+
+
+def missed_by(adapter: Adapter, primary: Adapter, draft: Draft) -> str:
+    """The project's instructions as text, or "" if the adapter's CLI will find a file of its own.
+
+    Turnout cannot tell which files an unknown program reads, so it gets nothing if it is of the primary's family.
+    """
+    folders, own = _folders(draft.call.folder), _names(adapter)
+    if _found(own, folders) or (not own and adapter.family == primary.family):
+        return ""
+    if not (files := _found(_names(primary), folders) or _found(_any_clis_names(folders), folders)):
+        return ""
+    texts: dict[Path, bytes] = {}
+    for file in files:
+        _read(file, folders[0], texts, _DEEPEST_IMPORT)
+    parts = [b"Contents of %s:\n\n%s" % (os.fsencode(file.relative_to(folders[0])), texts[file]) for file in texts]
+    whole = b"\n\n".join(parts)
+    if len(whole) > _MOST_BYTES:
+        draft.notes.append(f"{files[0].name} is over {_MOST_BYTES // 1024} KiB, and {adapter.name} gets only its start")
+        whole = whole[:_MOST_BYTES] + b"\n[Cut here. Read the rest in %s.]" % os.fsencode(" ".join(map(str, files)))
+    return f"Follow this project's instructions.\n\n{whole.decode(errors='replace')}" if texts else ""
+
+
+def _names(adapter: Adapter) -> Sequence[str]:
+    cli = adapter.cli or adapter.speaks
+    return cli.roles.instruction_files if cli else ()
+
+
+def _any_clis_names(folders: Sequence[Path]) -> list[str]:
+    """The names of the instruction files that any built-in CLI might read in these folders.
+
+    Each is named after its CLI or is an AGENTS file, so a listing of the folders shows which CLIs need importing.
+    """
+    stems: set[str] = set()
+    for folder in (each / inner for each in folders for inner in ("", ".github")):
+        with suppress(OSError):
+            names = {name.lower().lstrip(".") for name in os.listdir(folder)} - {"agents"}  # that is a folder of skills
+            stems |= {re.split(r"[.-]", name)[0] for name in names}
+    clis = (registry.get(name) for name in registry.NAMES if stems & {name, "agents"})
+    return [name for cli in clis for name in cli.roles.instruction_files]
+
+
+def _folders(folder: Path) -> list[Path]:
+    """From the repository's root down to the job's folder. Outside a repository, only that folder."""
+    return up_to_the_top(Path(os.path.realpath(folder)))[::-1]
+
+
+def _found(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
+    """Takes the first name that exists in any of the folders, and returns every file of that name."""
+    by_name = ([each / name for each in folders if os.path.isfile(each / name)] for name in names)
+    return next(filter(None, by_name), [])
+
+
+def _read(file: Path, root: Path, texts: dict[Path, bytes], depth: int) -> None:
+    """Adds a file, and the files that it imports, to `texts`.
+
+    Files outside the repository are skipped. Otherwise a cloned project could send any file to a vendor.
+    """
+    file = Path(os.path.realpath(file))
+    is_full = sum(map(len, texts.values())) > _MOST_BYTES
+    if file in texts or is_full or not file.is_relative_to(root) or not os.path.isfile(file):
+        return
+    try:
+        with file.open("rb") as stream:
+            texts[file] = stream.read(_MOST_BYTES + 1).replace(b"\0", b"")
+    except OSError:
+        return
+    for name in _imports(texts[file].decode(errors="replace")) if depth else ():
+        _read(file.parent / name, root, texts, depth - 1)
+
+
+def _imports(text: str) -> Iterator[str]:
+    """The paths that the text imports, as in `@docs/style.md`. Code spans and blocks are skipped."""
+    return filter(None, re.findall(_CODE_OR_IMPORT, text, re.S))

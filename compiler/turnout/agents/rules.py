@@ -3,9 +3,12 @@
 The CLI's error type and the HTTP status, here called its structure, come first. They limit which rules may match.
 """
 
+import math
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from turnout.agents.events import Complaint
 from turnout.agents.failures import (
@@ -22,9 +25,8 @@ from turnout.agents.failures import (
     UNREACHABLE,
     Verdict,
 )
-
-if TYPE_CHECKING:
-    from turnout.agents.own_rules import OwnRule
+from turnout.base.log import warn
+from turnout.base.text import quoted
 
 # Every pattern sees at most this much, so none can be slow on a long line.
 LONGEST_MESSAGE = 2000
@@ -172,3 +174,54 @@ def status_of(complaint: Complaint) -> int | None:
     words = f"{complaint.text[:LONGEST_MESSAGE]} {complaint.detail[:LONGEST_MESSAGE]}"
     match = re.search(_STATUS, words, re.I) or re.match(r"([45]\d\d) [A-Z{]", words)
     return complaint.status or (int(match[1]) if match else None)
+
+
+# A rule may take this long in all, and a little more for each text. So a long output does not use it up.
+_ALLOWED_SECONDS, _SECONDS_FOR_A_TEXT = 0.5, 0.0005
+_MOST_REPEATS = 200_000
+
+
+class OwnRule:
+    """One rule, for one stream of texts. Once it has run out of time, it matches nothing."""
+
+    def __init__(self, definition: Mapping[str, Any]) -> None:
+        self.kind: str = definition["class"]
+        self.scope: str | None = definition.get("scope")
+        self._pattern: str = definition["match"]
+        self._seconds_left = _ALLOWED_SECONDS
+
+    def start_in(self, text: str) -> int | None:
+        """Where the rule first matches, or None."""
+        if self._seconds_left <= 0 or (compiled := _compiled(self._pattern)) is None:
+            return None
+        started = time.thread_time()
+        try:
+            match = compiled.search(text, timeout=_ALLOWED_SECONDS)
+            spent = time.thread_time() - started
+        except (TimeoutError, MemoryError):
+            match, spent = None, math.inf
+        self._seconds_left = min(self._seconds_left + _SECONDS_FOR_A_TEXT, _ALLOWED_SECONDS) - spent
+        if self._seconds_left <= 0:
+            _warn_once(self._pattern)
+        return match.start() if match else None
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    import regex  # unlike `re`, it can stop a search. Imported here, as few adapters have rules
+
+    # `regex` writes each counted repeat out, and that has no time limit.
+    counts = [(closing, int(count)) for closing, count in re.findall(r"(\)?)\{(\d{1,10})", pattern)]
+    of_groups = math.prod(max(count, 1) for closing, count in counts if closing)
+    try:
+        if of_groups * max((count for closing, count in counts if not closing), default=1) <= _MOST_REPEATS:
+            return regex.compile(pattern, regex.IGNORECASE)
+    except (regex.error, RecursionError, OverflowError):
+        pass
+    _warn_once(pattern)
+    return None
+
+
+@cache
+def _warn_once(pattern: str) -> None:
+    warn(f"the failures rule {quoted(pattern)} takes too long to match, so it is skipped. Simplify its pattern")

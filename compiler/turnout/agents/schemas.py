@@ -6,7 +6,7 @@ Any other schema reaches the agent only in the prompt. Turnout checks the answer
 import json
 from collections.abc import Iterator, Mapping
 
-from turnout.agents.draft import fits_an_argument
+from turnout.agents.cli import fits_an_argument
 
 # Every vendor and validator knows these keywords. Any other may make one of them reject the whole request.
 _KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum", "description", "title"}

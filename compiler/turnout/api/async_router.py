@@ -16,7 +16,7 @@ from turnout.attempt.context import Stop
 from turnout.jobs.run import Events
 from turnout.records.request import Options
 from turnout.records.results import RunResult
-from turnout.routing.route import Route
+from turnout.routing.plan import Route
 
 
 class AsyncRouter:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from turnout.agents.events import Event
 from turnout.agents.failures import Verdict
 from turnout.attempt.classify import chunks, classify_output
-from turnout.base import places, signature
+from turnout.base import places, secrets
 from turnout.base.log import warn
 from turnout.errors import ConfigError, NoHealthyProvider, TableError
 from turnout.records.request import Options, Request, Source
 from turnout.records.results import RunResult
-from turnout.routing import holds, loading, missing_programs, outcomes
+from turnout.routing import holds, journal, loading, missing_programs
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.health import Health
-from turnout.routing.outcomes import Outcome
+from turnout.routing.journal import Outcome
 from turnout.routing.overview import overview
-from turnout.routing.route import Route
+from turnout.routing.plan import Route
 from turnout.table.model import Table
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class Router:
         """Say how a routed task ended. This benches or restores its provider, and goes into the audit log."""
         if route.decision_hash and route.adapter and route.model:
             dispatcher = self._dispatcher
-            outcomes.record(dispatcher.health, dispatcher.journal, Outcome.of(route, verdict))
+            journal.record_outcome(dispatcher.health, dispatcher.journal, Outcome.of(route, verdict))
 
     def run(
         self,
@@ -177,12 +177,12 @@ class Router:
     def hold(self, adapter: str, *, seconds: float, reason: str, model: str | None = None) -> float:
         """Take an adapter, or one of its models, out of rotation. Returns the time at which the hold ends."""
         health = self._operators_health()
-        return holds.hold(health, adapter, model, seconds, signature.storable(reason), signature.operator())
+        return holds.hold(health, adapter, model, seconds, secrets.storable_reason(reason), secrets.operator())
 
     def release(self, adapter: str, *, reason: str = "", model: str | None = None) -> list[str]:
         """End the holds and cooldowns of an adapter, or of one of its models. Returns their causes."""
         health = self._operators_health()
-        return holds.release(health, adapter, model, signature.storable(reason), signature.operator())
+        return holds.release(health, adapter, model, secrets.storable_reason(reason), secrets.operator())
 
     def jobs(
         self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50

@@ -1,30 +1,30 @@
 """One launch of one agent."""
 
+import os
 import re
-from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from turnout.agents.adapters import Adapter
-from turnout.agents.cli import Call, Release, Rewrite
-from turnout.agents.delivery import deliver
-from turnout.agents.failures import LAUNCH_FAILED, TASK_FAILED, Verdict
+from turnout.agents.cli import MODEL_PLACEHOLDER, Call, Lost, PastSession, Release, Rewrite
+from turnout.agents.failures import LAUNCH_FAILED, MODEL, MODEL_UNAVAILABLE, TASK_FAILED, Verdict
 from turnout.agents.models import leaves_the_choice
-from turnout.agents.prepare import prepare
-from turnout.agents.sessions import Lost, PastSession
-from turnout.attempt import own_trouble, scratch
+from turnout.agents.prepare import deliver, prepare
+from turnout.agents.rules import matching_rule
+from turnout.agents.wordings import REJECTED_FLAG
 from turnout.attempt.classify import redacted, within_project
-from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started
+from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, with_exact_reset
 from turnout.attempt.resuming import Resuming, failed
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.watch import Watch
-from turnout.attempt.windows import with_exact_reset
 from turnout.base import places, secrets
 from turnout.base.process import Child
 from turnout.errors import ConfigError
-from turnout.health import release
+from turnout.health import checks
 from turnout.table.settings import FULL
 
 
@@ -79,14 +79,14 @@ def _launch(
         try:
             environ = {**adapter.environment(context.environ), "PWD": str(context.folder)}
             program = places.program_path(adapter.binary, context.project)
-            known = known or (release.installed(adapter.cli, program, environ) if adapter.cli else ())
+            known = known or (checks.installed(adapter.cli, program, environ) if adapter.cli else ())
             rewrite = adapter.cli.rewrite if adapter.cli and not known else None
             call = Call(model or "", (), environ, context.folder, known)
-            draft = prepare(adapter, context.role, context.primary, call, scratch.new_path())
+            draft = prepare(adapter, context.role, context.primary, call, _scratch_path())
             resuming = Resuming(adapter, draft, past)
             prompt = draft.prompt(prompt)
             stdin, call = deliver(adapter, draft, prompt), draft.call
-            cleanup.enter_context(scratch.holding(draft.scratch, draft.files))
+            cleanup.enter_context(_holding(draft.scratch, draft.files))
             session_file = adapter.speaks.session_file if adapter.speaks else None
             session = SessionFile(partial(session_file, call)) if session_file else None
             argv = [program, *call.args]
@@ -103,7 +103,7 @@ def _launch(
             transcript = Transcript(adapter, prompt)
             transcript.output.reader.answer_is_checked = context.role.output_schema is not None
             transcript.output.reader.given_session = resuming.given_id
-            if own_trouble.passes_the_chains_model(context, adapter, call):
+            if passes_the_chains_model(context, adapter, call):
                 transcript.output.reader.given_model = call.model
             watched = Running(Watch(context, child, transcript, session, has_fallback).until_over(deadline))
             yield from map(resuming.checked, watched)
@@ -122,9 +122,9 @@ def _launch(
     if verdict.kind == LAUNCH_FAILED:
         needs_no_sandbox = any(each.level == FULL for each in context.settings.roles.values())
         others_can_start = needs_no_sandbox and transcript.output.reader.sandbox_is_broken
-        is_own = others_can_start or own_trouble.kept_it_from_starting(context, adapter, prompt, verdict.message)
+        is_own = others_can_start or kept_it_from_starting(context, adapter, prompt, verdict.message)
     else:
-        is_own = own_trouble.asked_for_another_model(context, adapter, call, verdict)
+        is_own = asked_for_another_model(context, adapter, call, verdict)
     if is_own:
         verdict = replace(verdict, private=True)
     return ending._replace(
@@ -143,3 +143,62 @@ def _not_launched(context: Context, adapter: Adapter, error: Exception) -> Endin
         return Ending(Verdict(TASK_FAILED, message=f"cannot enter its folder {context.folder}: {reason}"))
     message = f"{adapter.binary}: {reason}" if reason else str(error)
     return Ending(Verdict(LAUNCH_FAILED, message=message, observed_at=context.clock(), private=not culprit))
+
+
+_ORDINARY_PROMPT = 1_000_000
+_NOT_TEXT = r"[\0\udc80-\udcff]"  # the second stand for bytes that are not UTF-8
+
+
+def kept_it_from_starting(context: Context, adapter: Adapter, prompt: str, message: str) -> bool:
+    """Whether the CLI may have refused to start for a flag that only this role passes, or for the prompt."""
+    role = context.role
+    has_flags = role.level or role.effort or role.instructions or role.output_schema
+    is_its_flag = adapter.args_of(role) or (has_flags and matching_rule(REJECTED_FLAG, message))
+    is_odd = len(prompt) > _ORDINARY_PROMPT or re.search(_NOT_TEXT, prompt)
+    return bool(is_its_flag or is_odd)
+
+
+def passes_the_chains_model(context: Context, adapter: Adapter, call: Call) -> bool:
+    """False if the job's `args` put another model in its place."""
+    args = adapter.with_args(adapter.args_of(context.role)).args or ()
+    return any(MODEL_PLACEHOLDER in each or each.rpartition("=")[2] == call.model for each in args)
+
+
+def asked_for_another_model(context: Context, adapter: Adapter, call: Call, verdict: Verdict) -> bool:
+    """Whether the failure is about a model that the job's `args` or variables put in place of the chain's."""
+    if not (adapter.cli and call.model and verdict.scope == MODEL):
+        return False
+    if not passes_the_chains_model(context, adapter, call):
+        return True
+    named = (value for name, value in call.environ.items() if name.endswith("_MODEL") and value not in call.model)
+    return verdict.kind == MODEL_UNAVAILABLE and any(each in verdict.message for each in named)
+
+
+def _scratch_path() -> Path:
+    """Only a name. Most launches have no files, and never make the folder."""
+    parent = os.environ.get("TMPDIR", "")
+    return Path(parent if os.path.isdir(parent) else "/tmp").absolute() / f"turnout-{os.urandom(8).hex()}"
+
+
+@contextmanager
+def _holding(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
+    if not files:
+        yield
+        return
+    import shutil
+
+    try:
+        _write(folder, files)
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    try:
+        folder.mkdir(0o700)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(content, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"cannot write in {folder.parent}: {error.strerror}. Set TMPDIR to another folder.") from None

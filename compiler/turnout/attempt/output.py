@@ -6,8 +6,7 @@ from collections import deque
 
 from turnout.agents.adapters import Adapter
 from turnout.agents.events import Activity, Complaint, Event, Retry, Session
-from turnout.agents.own_rules import OwnRule
-from turnout.agents.rules import LONGEST_MESSAGE, Declared
+from turnout.agents.rules import LONGEST_MESSAGE, Declared, OwnRule
 from turnout.base.buffers import CUT_MARK, LineSplitter, TextTail
 
 _FIRST_LINES_KEPT, _LAST_LINES_KEPT = 20, 200

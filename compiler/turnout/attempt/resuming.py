@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from turnout.agents.adapters import Adapter
-from turnout.agents.draft import Draft
+from turnout.agents.cli import Copy, Draft, Lost, PastSession, Transfer, is_an_id
 from turnout.agents.events import Session
 from turnout.agents.failures import LAUNCH_FAILED, OK, TASK_FAILED, Verdict
-from turnout.agents.sessions import Copy, Lost, PastSession, Transfer, is_an_id
 from turnout.attempt.context import Ending, Sign
 from turnout.attempt.transcript import Transcript
 from turnout.base import awake

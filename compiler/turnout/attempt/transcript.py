@@ -21,8 +21,8 @@ from turnout.agents.events import (
     ToolResult,
 )
 from turnout.agents.failures import UNREACHABLE, Verdict
-from turnout.agents.own_rules import OwnRule
-from turnout.attempt import windows
+from turnout.agents.rules import OwnRule
+from turnout.attempt import context
 from turnout.attempt.output import Output
 from turnout.base.buffers import CUT_MARK, TextTail
 
@@ -41,7 +41,7 @@ class Transcript:
         self.awaits_model = True
         self.open_tools = 0
         self.background = Background(0)
-        self.headroom: windows.Report | None = None
+        self.headroom: context.Report | None = None
         self.succeeded = False
         self.warning: Verdict | None = None  # a failure that the CLI is still retrying
         self.error: Error | None = None
@@ -139,7 +139,7 @@ class Transcript:
             case Background():
                 self.background = event
             case Headroom():
-                self.headroom = windows.updated(self.headroom, event, now)
+                self.headroom = context.updated(self.headroom, event, now)
             case Retry(complaint):
                 self.warning = self._refusal_or(self._judge_retry(complaint, now))
             case Error(complaint):

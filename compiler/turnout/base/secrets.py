@@ -1,6 +1,8 @@
 """Keeping secrets out of what Turnout stores and prints: expanding `${VAR}` references, and redacting text."""
 
 import json
+import os
+import pwd
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -167,3 +169,22 @@ def _spellings(value: str) -> list[str]:
 def _without_last_group(match: re.Match[str]) -> str:
     start, end = match.span(match.lastindex or 0)
     return match.string[match.start() : start] + _HIDDEN + match.string[end : match.end()]
+
+
+_LONGEST_REASON = 500
+
+
+def storable_reason(reason: str) -> str:
+    """The reason with its secrets redacted. Raises ConfigError if it is too long."""
+    if not isinstance(reason, str):
+        raise ConfigError(f"The reason is text, not a {type(reason).__name__}.")
+    if len(reason) > _LONGEST_REASON:
+        raise ConfigError(f"The reason is longer than the limit of {_LONGEST_REASON} characters.")
+    return redact(reason.strip(), os.environ)
+
+
+def operator() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or os.environ.get("USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"

@@ -17,7 +17,7 @@ from turnout.audit.tail import inspect_end, why_nothing_matches
 from turnout.audit.verify import Verifier
 from turnout.audit.writer import AuditLog
 from turnout.base import places
-from turnout.base.signature import operator, storable
+from turnout.base.secrets import operator, storable_reason
 from turnout.base.text import count
 from turnout.cli import options, output
 from turnout.errors import ConfigError
@@ -118,7 +118,7 @@ def ack(folder: Path | None, reason: str | None, config: Path | None, as_json: b
     Example:
       turnout audit ack --reason "power cut on build-3"
     """
-    logs, who, reason = _log_folders(folder, config), operator(), storable(reason or "")
+    logs, who, reason = _log_folders(folder, config), operator(), storable_reason(reason or "")
     key = _key_for(logs[0])
     if key is None:
         raise ConfigError(f"There is no audit log in {logs[0]}.")

@@ -15,11 +15,10 @@ from turnout.base.text import quoted, suggest
 from turnout.base.times import rfc3339_or_none
 from turnout.cli import options, output
 from turnout.errors import ConfigError
-from turnout.routing import outcomes
+from turnout.routing import journal
 from turnout.routing.health import Health
-from turnout.routing.journal import Journal
+from turnout.routing.journal import Journal, Outcome
 from turnout.routing.loading import table_for
-from turnout.routing.outcomes import Outcome
 from turnout.table.model import Table
 
 
@@ -74,7 +73,7 @@ def classify_command(
             output.progress(f"no chain of {path} uses {adapter}/{model}: is it spelt as in the policy?")
         logged = {"exit_code": exit_code, "started_at": started_at}
         outcome = Outcome(adapter, model, task_id, verdict, started_at or ended_at, logged)
-        outcomes.record(health, Journal(health) if path else None, outcome)
+        journal.record_outcome(health, Journal(health) if path else None, outcome)
         if headroom:
             health.record_headroom(adapter, model, headroom, now, started_at)
     retry_at = rfc3339_or_none(verdict.retry_at)

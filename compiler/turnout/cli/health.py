@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from turnout.base.log import warn
-from turnout.base.signature import operator, storable
+from turnout.base.secrets import operator, storable_reason
 from turnout.base.times import rfc3339
 from turnout.cli import options, output
 from turnout.errors import ConfigError
@@ -80,7 +80,7 @@ def hold_command(
       turnout hold claude --for 2h --reason "provider incident"
     """
     health = options.health_for(config, for_operator=True)
-    until = rfc3339(holds.hold(health, adapter, model, seconds, storable(reason), operator()))
+    until = rfc3339(holds.hold(health, adapter, model, seconds, storable_reason(reason), operator()))
     if as_json:
         output.print_json({"ok": True, "adapter": adapter, "model": model, "until": until})
     else:
@@ -101,7 +101,7 @@ def release_command(adapter: str, model: str | None, reason: str, config: Path |
       turnout release claude
     """
     health = options.health_for(config, for_operator=True)
-    ended = holds.release(health, adapter, model, storable(reason), operator())
+    ended = holds.release(health, adapter, model, storable_reason(reason), operator())
     if as_json:
         output.print_json({"ok": True, "adapter": adapter, "model": model, "ended": ended})
     elif ended:

@@ -35,16 +35,15 @@ def init_command(config: Path | None, as_json: bool) -> None:
     """
     from turnout.agents import registry
     from turnout.cli import installed_models
-    from turnout.policy import project_tests, role_warnings
+    from turnout.policy import warnings
     from turnout.policy.shape import schema_text
-    from turnout.policy.starter import starter
-    from turnout.policy.warnings import roles_without_fallback
+    from turnout.policy.starter import guess_tests, starter
 
     nearest = places.locate_config(config)
     path = places.named_config(config) or places.config_in(Path()) or Path("bernstein.yaml")
     project = places.project_of_config(path)
     found = [name for name in registry.NAMES if shutil.which(registry.get(name).program)]
-    schema, tests = project / places.GENERATED / _SCHEMA_NAME, project_tests.guess(project)
+    schema, tests = project / places.GENERATED / _SCHEMA_NAME, guess_tests(project)
     existing = read_policy(path) if path.exists() else b""
     choose = partial(installed_models.choices, project.absolute())
     made = starter(existing, str(path), found, choose, os.path.relpath(schema, path.parent), tests)
@@ -55,10 +54,10 @@ def init_command(config: Path | None, as_json: bool) -> None:
             f"This folder was covered by {nearest}. It is now a project of its own, with its own log and jobs.\n"
             f"  If you did not mean that, delete {path}."
         )
-    alone = roles_without_fallback(made.compiled.table)
+    alone = made.compiled.table.roles_without_fallback()
     for remark in [*made.remarks, *_about_the_clis(made.compiled.table, found)]:
         output.remark(remark)
-    _remark_on(role_warnings.warnings(made.compiled.source, made.compiled.table), ())
+    _remark_on(warnings.role_warnings(made.compiled.source, made.compiled.table), ())
     if alone:
         output.remark(f"No fallback for {', '.join(map(quoted, alone))}. Give each a chain of two vendors' models.")
     if as_json:
@@ -97,7 +96,7 @@ def validate_command(config: Path | None, strict: bool, as_json: bool) -> int:
       turnout validate --strict
     """
     from turnout.policy.compiler import compile_policy
-    from turnout.policy.warnings import notes, roles_without_fallback, warnings
+    from turnout.policy.warnings import notes, warnings
 
     path = places.find_config(config)
     compiled = compile_policy(read_policy(path), str(path), places.project_of_config(path))
@@ -106,7 +105,8 @@ def validate_command(config: Path | None, strict: bool, as_json: bool) -> int:
     _remark_on(found, noted)
     if as_json:
         lists = {"errors": [], "warnings": list(map(vars, found)), "notes": list(map(vars, noted))}
-        output.print_json({"ok": not failed, **lists, "roles_without_fallback": roles_without_fallback(compiled.table)})
+        alone = compiled.table.roles_without_fallback()
+        output.print_json({"ok": not failed, **lists, "roles_without_fallback": alone})
     else:
         verdict = "fails --strict" if failed else "is valid"
         output.say(f"{path} {verdict}: {_size(compiled.table)}, {count(len(found), 'warning')}.")
@@ -125,7 +125,7 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     Example:
       turnout compile --check
     """
-    from turnout.policy import role_warnings
+    from turnout.policy import warnings
     from turnout.policy.compiler import compile_policy
     from turnout.policy.shape import schema_text
     from turnout.reports.generated import generated_files
@@ -133,8 +133,8 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     path = places.find_config(config)
     policy = read_policy(path)
     compiled = compile_policy(policy, str(path), places.project_of_config(path))
-    found = list(role_warnings.warnings(compiled.source, compiled.table))  # weak chains are `validate`'s business
-    _remark_on(found, role_warnings.notes(compiled.source, compiled.table))
+    found = list(warnings.role_warnings(compiled.source, compiled.table))  # weak chains are `validate`'s business
+    _remark_on(found, warnings.role_notes(compiled.source, compiled.table))
     folder = out or Path(os.path.relpath(loading.table_path(path).parent))
     wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}
     if not out and f"{places.GENERATED}/{_SCHEMA_NAME}".encode() in policy:  # `init` pointed editors at it

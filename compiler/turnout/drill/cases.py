@@ -1,10 +1,14 @@
 """The launches that a rehearsal or a live drill makes. Roles that launch an element alike share one. No I/O."""
 
 import json
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.adapters import Adapters
+from turnout.errors import ConfigError
 from turnout.table.model import Chain, Table
 from turnout.table.settings import Role
 
@@ -43,3 +47,17 @@ def cases(table: Table, adapters: Adapters, adjust: Callable[[Role], Role] = lam
             if isinstance(served, Chain):
                 case.chains.append(served.role)
     return list(found.values())
+
+
+@contextmanager
+def scratch_project() -> Iterator[Path]:
+    """An empty git repository, as some CLIs work in nothing else. Its parent is scratch too."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="turnout-drill-", ignore_cleanup_errors=True) as root:
+            project = Path(root).resolve() / "project"
+            for folder in ("objects", "refs"):
+                (project / ".git" / folder).mkdir(parents=True)
+            (project / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
+            yield project
+    except OSError as error:
+        raise ConfigError(f"The drill cannot set up its scratch folder: {error}.\n  Check TMPDIR.") from None

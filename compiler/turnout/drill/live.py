@@ -12,9 +12,8 @@ from turnout.attempt.context import DEADLINE, Context, Printed, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
-from turnout.drill.cases import Case, cases
+from turnout.drill.cases import Case, cases, scratch_project
 from turnout.drill.plain import Place
-from turnout.drill.scratch import scratch_project
 from turnout.health import checks
 from turnout.jobs.keys import environ_for
 from turnout.routing.health import Health

@@ -1,20 +1,26 @@
 """The drill. For every position of every chain, it finds which element would serve if all before it were down."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from turnout.agents import registry
 from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Release
 from turnout.agents.failures import FAILURES, HOLD, OK, Verdict
 from turnout.base import places
 from turnout.base.text import shorten
 from turnout.base.times import rfc3339_or_none
-from turnout.drill import advice, releases
-from turnout.health import machine, obstacles, release
+from turnout.errors import ConfigError
+from turnout.health import checks, machine
 from turnout.health.probe_cache import Result
 from turnout.health.status import Status, presumed
 from turnout.health.store import DEGRADED, Snapshot
-from turnout.policy.warnings import roles_without_fallback
 from turnout.routing.health import Health
 from turnout.table import mask
 from turnout.table.model import Chain, Element
@@ -101,7 +107,7 @@ def drill(
     floors = {role: chain.floor for role, chain in table.chains.items()}
     rows = [_after_rehearsal(row, rehearsals or ()) for row in rows]
     rows = _with_releases(rows, health, rehearsals or (), is_plain=live is None and rehearsals is None)
-    alone = roles_without_fallback(table)
+    alone = table.roles_without_fallback()
     return Drill(live is not None, health.probing, table.policy_digest, rows, floors, notes, alone, rehearsals)
 
 
@@ -127,14 +133,14 @@ def _with_releases(
     The deeper drills have just launched each wrapper script in their own way, and do not run it a second time.
     """
     adapters = [health.adapters[row.adapter] for row in rows]
-    found = releases.installed(adapters, health.project, may_run_scripts=is_plain)
-    told = {each.adapter: release.parsed(each.version) for each in rehearsals if each.version}
+    found = installed(adapters, health.project, may_run_scripts=is_plain)
+    told = {each.adapter: checks.parsed(each.version) for each in rehearsals if each.version}
     noted = []
     for row, adapter in zip(rows, adapters, strict=True):
         known = found[row.adapter] or told.get(row.adapter, ())
-        note = releases.too_old(adapter, known)
+        note = too_old(adapter, known)
         notes = [*row.notes, note] if note else row.notes
-        noted.append(row._replace(release=releases.spelt(known), outdated=bool(note), notes=notes))
+        noted.append(row._replace(release=spelt(known), outdated=bool(note), notes=notes))
     return noted
 
 
@@ -179,7 +185,7 @@ class _ChainCheck:
             detail=status.detail,
             cause=status.cause,
             retry_at=rfc3339_or_none(status.retry_at),
-            fix=advice.fix(cause, self._adapter(element), element, status.phase != machine.UP) if cause else None,
+            fix=fix(cause, self._adapter(element), element, status.phase != machine.UP) if cause else None,
             notes=list(self._notes(position)),
             outage=mask.describe(outage, len(chain.elements)),
             chosen_index=decision.chosen_index,
@@ -215,7 +221,7 @@ class _ChainCheck:
         for key, other, is_callers in self._health.cooldowns([element], self._snapshot):
             if not (is_callers or other.phase == machine.DUE):
                 yield f"it is out for other jobs ({key.whose}): {other.cause}"
-        yield from obstacles.launch_notes(adapter, self._health.project)
+        yield from checks.launch_notes(adapter, self._health.project)
 
     def _adapter(self, element: Element) -> Adapter:
         return self._health.adapters[element.adapter]
@@ -235,3 +241,74 @@ def _live_detail(live: Verdict) -> str:
     if live.kind == OK:
         return f"{_LIVE} answered"
     return f"{_LIVE} failed: {FAILURES[live.kind].summary if live.fails_over else 'it could not do a trivial task'}"
+
+
+_SECONDS_FOR_AN_ANSWER = 5
+
+
+def installed(adapters: Iterable[Adapter], project: Path, *, may_run_scripts: bool) -> Mapping[str, Release]:
+    """Each adapter's release, or () if it is not known. Only a program whose files do not tell is asked."""
+
+    def find(adapter: Adapter) -> Release:
+        with suppress(ConfigError, OSError, ValueError):  # the drill says elsewhere why it cannot be launched
+            environ = adapter.environment(os.environ)
+            program = checks.find_program(places.program_path(adapter.binary, project), environ.get("PATH", os.defpath))
+            if not (adapter.cli and program):
+                return ()
+            # Another name may be a launcher, such as ssh or docker, with a version of its own.
+            if (known := checks.installed(adapter.cli, program, environ)) or Path(program).name != adapter.cli.program:
+                return known
+            if may_run_scripts or not _is_a_script(program):
+                with tempfile.TemporaryDirectory(prefix="turnout-drill-", ignore_cleanup_errors=True) as folder:
+                    return checks.asked(os.path.abspath(program), environ, Path(folder), _SECONDS_FOR_AN_ANSWER)
+        return ()
+
+    by_name = {each.name: each for each in adapters}
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(by_name, pool.map(find, by_name.values()), strict=True))
+
+
+def too_old(adapter: Adapter, found: Release) -> str | None:
+    """What to tell the user, if the release is too old. A build from source may call itself 0.0.0."""
+    if not (adapter.cli and any(found) and (*found, 0, 0) < checks.parsed(adapter.cli.oldest)):
+        return None
+    return (
+        f"{adapter.binary} {spelt(found)} is older than {adapter.cli.oldest}, the oldest release known to work. "
+        f"Upgrade it: npm install -g {adapter.cli.package}@latest"
+    )
+
+
+def spelt(found: Release) -> str | None:
+    return ".".join(map(str, found)) or None
+
+
+def _is_a_script(program: str) -> bool:
+    with open(program, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+_WAIT = "Wait until it is back, or add another vendor to the chain."
+_FIXES = {
+    "auth": "Log in to {binary} again, or renew its key.",
+    "model_unavailable": "Check the model's name, and that the account may use it. If it is gone, replace it.",
+    "launch_failed": "Run {binary} by hand with the adapter's arguments, and mend what it rejects.",
+    "probe_failed": "Run the probe by hand to see why it fails, or change turnout.adapters.{adapter}.probe.",
+    "task_failed": "Run {binary} by hand with a short task. `turnout doctor --rehearse` tells whether its tools work.",
+    "quota_exhausted": "Raise the quota, wait for its reset, or add another vendor to the chain.",
+    "unreachable": "Check this machine's network, proxy and base URL.",
+    "timeout": "Check this machine's network, and the provider's status page.",
+    "hold": "The role has nothing else left.",
+}
+
+
+def fix(cause: str, adapter: Adapter, element: Element, is_benched: bool) -> str:
+    if cause == "not_installed":
+        return how_to_install(adapter)
+    text = _FIXES.get(cause, _WAIT).format(binary=adapter.binary, adapter=adapter.name)
+    return f"{text} To put it back at once: turnout release {shlex.quote(element.adapter)}" if is_benched else text
+
+
+def how_to_install(adapter: Adapter) -> str:
+    cli = registry.find(adapter.binary)
+    how = f" (npm install -g {cli.package})" if cli else ""
+    return f"Install {adapter.binary}{how} and put it on PATH, or take it out of the chain."

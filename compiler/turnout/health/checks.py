@@ -1,6 +1,8 @@
-"""The probes that need no network: is the program there, and does a command pass?"""
+"""What can be told of an adapter with no network: is its program there, which release is it, and could it start?"""
 
+import json
 import os
+import re
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,8 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.adapters import Adapter
-from turnout.agents.cli import MODEL_PLACEHOLDER
+from turnout.agents.cli import MODEL_PLACEHOLDER, Cli, Release
+from turnout.agents.fields import text
 from turnout.base import places, secrets
+from turnout.base.process import ask
+from turnout.base.text import printable
 
 NOT_INSTALLED, PROBE_FAILED = "not_installed", "probe_failed"
 
@@ -61,3 +66,64 @@ def by_command(adapter: Adapter, model: str, project: Path, environ: Mapping[str
         if code
         else Finding(None, f"probe {program} passed")
     )
+
+
+_INTERPRETER = r"#! *(?:\S*/env +(?:-S +)?)?([^\s=-][^\s=]*)(?:\s|$)"
+
+
+def launch_notes(adapter: Adapter, project: Path) -> list[str]:
+    """Reasons why `turnout run` could not launch the adapter, although `turnout route` can choose it."""
+    if adapter.args is None:
+        return [f"`turnout run` cannot launch it until turnout.adapters.{adapter.name} has `args`"]
+    return in_this_environment(adapter, project)
+
+
+def in_this_environment(adapter: Adapter, project: Path) -> list[str]:
+    """The notes that this environment is the cause of: an unset variable, or a missing interpreter."""
+    unset = [name for value in adapter.env.values() for name in secrets.unset_references(value, os.environ)]
+    reasons = [f"{name} is not set" for name in unset]
+    if interpreter := _missing_interpreter(adapter, project):
+        reasons.append(f"it is a script for {printable(interpreter)}, which was not found")
+    return [f"`turnout run` cannot launch it here: {reason}" for reason in reasons]
+
+
+def _missing_interpreter(adapter: Adapter, project: Path) -> str | None:
+    """The program that a script's first line names, if it is not there. Under cron, that is often `node`."""
+    search = search_path(adapter, os.environ)
+    with suppress(OSError, ValueError):
+        if script := find_program(places.program_path(adapter.binary, project), search):
+            with open(script, "rb") as file:
+                named = re.match(_INTERPRETER, os.fsdecode(file.readline(256)))
+            return named[1] if named and not find_program(named[1], search) else None
+    return None
+
+
+_SECONDS_FOR_AN_ANSWER = 60
+
+
+def parsed(words: str) -> Release:
+    """The first version number in the text, or () if it has none."""
+    found = re.search(r"\d{1,12}(\.\d{1,12})+", words)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def installed(cli: Cli, program: str, environ: Mapping[str, str]) -> Release:
+    """The release that the program's own npm package names. It starts nothing, so behind a wrapper it gives ()."""
+    files = (os.path.join(folder, program) for folder in os.get_exec_path(environ))
+    file = next((each for each in files if os.path.isfile(each) and os.access(each, os.X_OK)), None)
+    for folder in Path(os.path.realpath(file)).parents if file else ():
+        with suppress(OSError, ValueError, RecursionError):
+            package = json.loads((folder / "package.json").read_bytes())
+            # A package that holds the binary for one platform has a longer name.
+            if text(package, "name").startswith((cli.package, *cli.other_packages)):
+                return parsed(text(package, "version"))
+    return ()
+
+
+def asked(program: str, environ: Mapping[str, str], folder: Path, seconds: float = _SECONDS_FOR_AN_ANSWER) -> Release:
+    """The release that `--version` prints, or (). This takes up to a second, and a wrapper sees it as a launch."""
+    try:
+        code, printed = ask([program, "--version"], environ, folder, seconds=seconds)
+    except OSError:
+        return ()
+    return parsed(printed.decode(errors="replace")) if code == 0 else ()

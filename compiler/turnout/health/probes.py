@@ -12,8 +12,7 @@ from turnout.base.times import MINUTE
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.health.checks import PROBE_FAILED, Finding
-from turnout.health.environments import Environment
-from turnout.health.fingerprints import Fingerprints
+from turnout.health.fingerprints import Environment, Fingerprints
 from turnout.health.probe_cache import ProbeCache, Result
 from turnout.table.model import Element
 

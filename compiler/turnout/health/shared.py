@@ -6,22 +6,57 @@ unreachable, and later uploads whatever the server missed or lost. The file is n
 
 import hashlib
 import json
+import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.failures import HOLD
 from turnout.base import files
+from turnout.base.locks import Lock
 from turnout.base.log import warn
-from turnout.errors import StateError
-from turnout.health import future, machine
+from turnout.errors import ConfigError, StateError
+from turnout.health import future, machine, store
 from turnout.health.keys import HEADROOM, HOST
 from turnout.health.local import LocalStore
 from turnout.health.machine import State
 from turnout.health.server import Server, ServerDown
 from turnout.health.store import CONNECTED, DEGRADED, Change, Snapshot
-from turnout.health.uploads import Uploads
+
+
+class Uploads:
+    """A lock file that gives one process at a time the turn to upload, and holds the result of the last upload."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @contextmanager
+    def turn(self, patience: float) -> Iterator[bool]:
+        """Wait for the turn to upload. Yields False if another process still has it after `patience` seconds."""
+        with ExitStack() as stack:
+            mine = True
+            try:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                stack.enter_context(Lock(str(self._path), os.O_RDWR | os.O_CREAT, patience=patience))
+            except OSError as error:
+                mine = not isinstance(error, TimeoutError)
+            yield mine
+
+    def note(self, sent: State) -> None:
+        """Save what the server now holds, so that the next process can skip an upload that adds nothing."""
+        # Write over the old bytes, as emptying a file first makes some file systems sync it. Old bytes may remain at
+        # the end, so `last_sent` reads only the first line.
+        with suppress(OSError), self._path.open("r+b") as file:
+            file.write(store.encode(sent))
+
+    def last_sent(self) -> State:
+        try:
+            return store.decode(self._path.read_bytes().partition(b"\n")[0], str(self._path))
+        except (OSError, store.DamagedState, ConfigError):
+            return {}
+
 
 RETRY_SECONDS = 5.0
 _SKEW_TOLERANCE = 0.05

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from turnout.agents.cli import PastSession
 from turnout.agents.failures import OK
-from turnout.agents.sessions import PastSession
 from turnout.jobs import history
 from turnout.jobs.brief import Work, brief, inert, quotation
 from turnout.jobs.narration import check_in_brief, listing
 from turnout.jobs.terms import Terms
 from turnout.records.record import AttemptRecord, Record, standing_changes
-from turnout.routing.route import Route
+from turnout.routing.plan import Route
 
 FILES = "files"
 LONGEST_NOTE = 32 * 1024

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from turnout.agents.failures import FAILURES, OK, TASK_FAILED, UNRECOGNISED, Verdict
-from turnout.attempt.context import Pulse
-from turnout.attempt.windows import Report
+from turnout.attempt.context import Pulse, Report
 from turnout.base.log import warn
 from turnout.errors import StateError
 from turnout.health import future, machine, status
@@ -15,11 +14,9 @@ from turnout.health.status import Status
 from turnout.health.store import Snapshot
 from turnout.jobs.steps import Outlook
 from turnout.records.record import Record, Try
-from turnout.routing import outcomes
 from turnout.routing.dispatcher import Avoided, Dispatcher
-from turnout.routing.journal import Journal
-from turnout.routing.outcomes import Outcome
-from turnout.routing.route import Route
+from turnout.routing.journal import Journal, Outcome, record_outcome
+from turnout.routing.plan import Route
 from turnout.table.model import Chain
 
 _SECONDS_BETWEEN_READINGS = 5.0
@@ -119,7 +116,7 @@ class Reporter:
         if self._route.decision_hash is None:  # a role with no chain has no health and no receipt
             return
         try:
-            outcomes.record(self._health, journal, outcome, for_health)
+            record_outcome(self._health, journal, outcome, for_health)
         except StateError as error:
             warn(str(error))
             self.is_known = False

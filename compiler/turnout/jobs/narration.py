@@ -23,8 +23,7 @@ from turnout.records.record import (
     Waiting,
 )
 from turnout.records.results import Check, Denial, Outcome
-from turnout.routing.plan import Plan
-from turnout.routing.route import Route
+from turnout.routing.plan import Plan, Route
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 CHECK_WAS_CUT_SHORT = "The agent has finished, but the check was ended before it did."

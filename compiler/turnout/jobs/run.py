@@ -54,7 +54,7 @@ from turnout.records.store import JobStore, finished, project_key
 from turnout.records.writer import Writer
 from turnout.routing import missing_programs
 from turnout.routing.dispatcher import Dispatcher, Overtaken
-from turnout.routing.route import Route
+from turnout.routing.plan import Route
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0  # between looks at health, which a release or a trial may change
 # If an agent fails and prints less plain text than this, the text is taken for an error or a banner, not for work.

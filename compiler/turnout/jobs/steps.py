@@ -10,7 +10,7 @@ from turnout.jobs.terms import Terms
 from turnout.records.record import WAITING, AttemptRecord, Examined, Finished, Record, Try, standing_changes
 from turnout.records.request import STOP, STRICT
 from turnout.records.results import Check, Outcome
-from turnout.routing.route import Route
+from turnout.routing.plan import Route
 from turnout.table.model import Chain
 from turnout.table.settings import READ
 

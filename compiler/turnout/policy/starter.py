@@ -1,15 +1,20 @@
 """The starter policy that `turnout init` writes, or adds to a file. No I/O."""
 
+import json
+import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+import yaml
 
 from turnout.agents import registry
 from turnout.agents.adapters import Adapters
 from turnout.agents.models import OWN_DEFAULT, Choice, conformance
 from turnout.base.text import printable, quoted
 from turnout.errors import ConfigError, PolicyError
-from turnout.policy import fixed, insertion
+from turnout.policy import fixed
 from turnout.policy.compiler import Compiled, compile_policy
 from turnout.policy.paths import flow_list, flow_text, mapping_at
 from turnout.policy.source import Source
@@ -152,7 +157,7 @@ def _with_permissions(plain: Starter, roles: list[str], tests: Sequence[str], li
     else:
         try:
             lines = ["roles:", *(f"  {line}" for role in roles for line in _settings(role, tests))]
-            content = insertion.with_roles(plain.content.decode(), source, lines, line_end).encode()
+            content = with_roles(plain.content.decode(), source, lines, line_end).encode()
             result = Starter(content, compile_policy(content, source.file), plain.remarks)
             settings = result.compiled.table.settings
             if settings.roles and settings._replace(roles={}) == plain.compiled.table.settings:
@@ -176,3 +181,92 @@ def _settings(role: str, tests: Sequence[str]) -> list[str]:
             f"# check: {flow_list(tests)}",
         ]
     return [f"{role}:", *(f"  {line}" for line in lines)]
+
+
+_KEY = r"""["']?turnout["']? *:[ \t]*(?:&\S+[ \t]*)?"""
+_OPENS_A_BLOCK = re.compile(rf"(\ufeff?{_KEY})(?:null|~|\{{ *\}})?([ \t]*(?:#.*)?)")
+_OPENS_A_FLOW = re.compile(rf"\ufeff?{_KEY}\{{")
+
+
+def with_roles(text: str, source: Source, roles: list[str], line_end: str) -> str:
+    """The file's text with the lines `roles` added under `turnout:`. This function indents them to fit.
+
+    YAML has more layouts than are handled here, so the caller must compile the result and check it.
+    """
+    if "turnout" not in source.data:
+        return text + line_end.join(["", "turnout:", *(f"  {line}" for line in roles), ""])
+    lines, index = text.split("\n"), source.line(("turnout",)) - 1
+    opening = lines[index].removesuffix("\r") if index < len(lines) else ""
+    if block := _OPENS_A_BLOCK.fullmatch(opening):
+        below = next((line for line in lines[index + 1 :] if line.strip() and not line.lstrip().startswith("#")), "")
+        indent = " " * (len(below) - len(below.lstrip(" ")) or 2)
+        first = block[1].rstrip() + (f"  {block[2].strip()}" if block[2].strip() else "")
+        first = opening if source.data["turnout"] else first
+        lines[index] = line_end.join([first, *(indent + line for line in roles), ""]).removesuffix("\n")
+    elif flow := _OPENS_A_FLOW.match(opening):
+        on_one_line = json.dumps(yaml.safe_load("\n".join(roles)))[1:-1]
+        lines[index] = f"{flow[0]}{on_one_line}, {lines[index][flow.end() :]}"
+    return "\n".join(lines)
+
+
+_MAX_BYTES = 1024 * 1024
+_PYTHON_FILES = ("pyproject.toml", "setup.cfg", "tox.ini", "requirements-dev.txt", "requirements.txt")
+_PYTHON_RUNNERS = {"uv.lock": ["uv", "run"], "poetry.lock": ["poetry", "run"], "pdm.lock": ["pdm", "run"]}
+_NODE_RUNNERS = {
+    "pnpm-lock.yaml": ["pnpm"],
+    "yarn.lock": ["yarn"],
+    "bun.lock": ["bun", "run"],
+    "bun.lockb": ["bun", "run"],
+}
+_BY_FILE = {
+    "Cargo.toml": ["cargo", "test"],
+    "go.mod": ["go", "test", "./..."],
+    "gradlew": ["./gradlew", "test"],
+    "mvnw": ["./mvnw", "test"],
+    "pom.xml": ["mvn", "test"],
+    "build.gradle": ["gradle", "test"],
+    "build.gradle.kts": ["gradle", "test"],
+    "mix.exs": ["mix", "test"],
+    "Package.swift": ["swift", "test"],
+    ".rspec": ["bundle", "exec", "rspec"],
+}
+
+
+def guess_tests(project: Path) -> list[str]:
+    """The test command, or [] if there is no sign of one. The project's own `test` target or script comes first."""
+
+    def first(commands: dict[str, list[str]]) -> list[str]:
+        return next((command for name, command in commands.items() if os.path.isfile(project / name)), [])
+
+    for program, names in (("make", ("GNUmakefile", "makefile", "Makefile")), ("just", ("justfile", "Justfile"))):
+        if any(
+            re.search(r"(?m)^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *::?(?![:=])", _text(project / name)) for name in names
+        ):
+            return [program, "test"]
+    if _has_a_test_script(_text(project / "package.json")):
+        return [*(first(_NODE_RUNNERS) or ["npm"]), "test"]
+    names_pytest = any("pytest" in _text(project / name) for name in _PYTHON_FILES)
+    if names_pytest or any(os.path.isfile(project / name) for name in ("pytest.ini", "conftest.py")):
+        return [*first(_PYTHON_RUNNERS), "pytest"]
+    has_python_tests = any(
+        next(project.glob(each), None) for each in ("test_*.py", "tests/test_*.py", "test/test_*.py")
+    )
+    return first(_BY_FILE) or ([*first(_PYTHON_RUNNERS), "pytest"] if has_python_tests else [])
+
+
+def _has_a_test_script(package: str) -> bool:
+    try:
+        script = json.loads(package)["scripts"]["test"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+    return isinstance(script, str) and bool(script) and "no test specified" not in script  # what `npm init` writes
+
+
+def _text(path: Path) -> str:
+    try:
+        if not path.is_file():
+            return ""
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_BYTES)
+    except OSError:
+        return ""

@@ -1,7 +1,7 @@
 """The files of `generated/`. They depend on the policy alone, so they are the same on every machine."""
 
 from turnout.base import places
-from turnout.policy.role_diff import spelt
+from turnout.policy.diff import spelt
 from turnout.reports.render import render
 from turnout.table import codec, mask
 from turnout.table.model import Table

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnout.base.text import count, printable
-from turnout.policy.change import Change
+from turnout.policy.diff import Change
 from turnout.policy.whatif import Outcome, Scenario
 from turnout.reports.terminal import columns, short_hash
 

@@ -12,7 +12,7 @@ from turnout.audit.receipts import ReceiptForm
 from turnout.base.times import rfc3339_or_none
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
 from turnout.health import headroom, machine
-from turnout.health.environments import Environment
+from turnout.health.fingerprints import Environment
 from turnout.health.machine import Lease, State
 from turnout.health.probe_cache import Result
 from turnout.health.probes import EXTERNAL
@@ -20,8 +20,7 @@ from turnout.health.status import Status, sparing
 from turnout.health.store import Snapshot
 from turnout.routing.health import Health
 from turnout.routing.journal import Journal
-from turnout.routing.plan import Plan
-from turnout.routing.route import FIXED_REASON, Route
+from turnout.routing.plan import FIXED_REASON, Plan, Route
 from turnout.table.model import Chain, Element, Fixed
 
 LONGEST_NAME = 1000

@@ -14,8 +14,7 @@ from turnout.base.log import warn
 from turnout.base.times import MINUTE, rfc3339
 from turnout.errors import StateError
 from turnout.health import headroom, machine, older, status
-from turnout.health.environments import Environment, Environments
-from turnout.health.fingerprints import Fingerprints
+from turnout.health.fingerprints import Environment, Environments, Fingerprints
 from turnout.health.keys import ACCOUNT, TRAITS, Key, Target
 from turnout.health.local import LocalStore
 from turnout.health.machine import Lease, State

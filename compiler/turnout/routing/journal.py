@@ -4,8 +4,9 @@ import errno
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
-from turnout.agents.failures import Verdict
+from turnout.agents.failures import TASK_FAILED, Verdict
 from turnout.audit import receipts, records
 from turnout.audit.key import UnusableKey
 from turnout.audit.receipts import ReceiptForm
@@ -14,7 +15,7 @@ from turnout.base import locks, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
 from turnout.routing.health import Health
-from turnout.routing.plan import Plan
+from turnout.routing.plan import Plan, Route
 
 VERSION = 1
 
@@ -79,3 +80,38 @@ def _is_closed_to_us(error: ReceiptError) -> bool:
     """True of a read-only checkout, or a log with another user's key. A full disk or a busy lock will pass."""
     cause = error.__cause__
     return isinstance(cause, PermissionError | UnusableKey) or getattr(cause, "errno", None) == errno.EROFS
+
+
+class Outcome(NamedTuple):
+    """How one task ended on one element, as health and the audit log need to know it."""
+
+    adapter: str
+    model: str
+    task_id: str
+    verdict: Verdict
+    started_at: float | None
+    facts: Mapping[str, object]  # for the log
+    lease: str | None = None
+
+    @classmethod
+    def of(cls, route: Route, verdict: Verdict, **facts: object) -> "Outcome":
+        link = {"role": route.role, "decision_hash": route.decision_hash, "receipt_hmac": route.receipt}
+        adapter, model = str(route.adapter), str(route.model)
+        return cls(adapter, model, route.task_id, verdict, route.dispatched_at, link | facts, route.lease)
+
+
+def record_outcome(
+    health: Health, journal: Journal | None, outcome: Outcome, for_health: Verdict | None = None
+) -> None:
+    """Tell health, then the log. Raises StateError if health cannot be written; the log has the outcome even then.
+
+    Health gets `for_health` in place of the verdict, if given. For example, a task may fail though its provider works.
+    """
+    adapter, model, task_id, verdict, started_at, facts, lease = outcome
+    if verdict.private:
+        for_health = Verdict(TASK_FAILED)  # this benches nobody, and only gives back the lease of a trial
+    try:
+        health.record(adapter, model, for_health or verdict, started_at, lease)
+    finally:
+        if journal:
+            journal.outcome(adapter, model, task_id, verdict, **{"started_at": started_at, **facts})

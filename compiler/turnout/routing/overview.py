@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from turnout.base.times import rfc3339, rfc3339_or_none
-from turnout.health import headroom, obstacles
+from turnout.health import checks, headroom
 from turnout.health.keys import ACCOUNT, Key
 from turnout.health.machine import UP
 from turnout.health.status import Cooldown, Status
@@ -70,7 +70,7 @@ def overview(health: Health) -> Overview:
             resets_at = reading.expires_at - snapshot.skew if reading.is_reset_known else None
             read_at, is_callers = reading.read_at - snapshot.skew, reading.key.fingerprint in accounts
             windows.append(WindowUse(reading.key, reading.used, resets_at, read_at, is_callers))
-    found = [obstacles.in_this_environment(health.adapters[each.adapter], health.project) for each in elements]
+    found = [checks.in_this_environment(health.adapters[each.adapter], health.project) for each in elements]
     healths = list(map(_health, elements, statuses, shortages, found))
     cooldowns = health.cooldowns(elements, snapshot)
     return Overview(now, health.probing, snapshot.shared, snapshot.trouble, healths, cooldowns, windows)

@@ -132,6 +132,11 @@ class Table:
         role = self.settings.roles.get(name.strip()) or self.settings.roles.get(DEFAULT_ROLE, Role())
         return role._replace(effort=role.effort or self._efforts.get(name if name in self.fixed else DEFAULT_ROLE))
 
+    def roles_without_fallback(self) -> list[str]:
+        """The roles that the policy names, and that have only one element to go to."""
+        served = {role: target for role in self.named_roles() if (target := self.find(role))}
+        return sorted(role for role, to in served.items() if isinstance(to, Fixed) or len(to.elements) == 1)
+
     def named_roles(self) -> list[str]:
         """Every role that the policy mentions, in any of its sections."""
         return sorted({*self.chains, *self.fixed, *self.settings.roles})

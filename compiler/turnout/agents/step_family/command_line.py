@@ -1,7 +1,6 @@
 """The command line that every CLI of the family takes, and how version two differs."""
 
-from turnout.agents.cli import Flag
-from turnout.agents.draft import Draft
+from turnout.agents.cli import Draft, Flag
 from turnout.agents.step_family.settings import Brand
 
 VARIANT, OTHER_SERVER = Flag(["--variant"]), Flag(["--attach", "--server"])

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from turnout.agents import config_files
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import REDIRECTIONS, Draft, Override, Translation
+from turnout.agents.cli import REDIRECTIONS, Call, Draft, Flag, Override, Translation
 from turnout.agents.fields import Document, items, mapping, text
 from turnout.agents.gate import Gate
 from turnout.agents.step_family import command_line, permissions

@@ -5,9 +5,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft
-from turnout.agents.sessions import Lost, PastSession, Sessions, Transfer
+from turnout.agents.cli import Call, Draft, Flag, Lost, PastSession, Sessions, Transfer
 from turnout.agents.step_family.settings import Brand
 
 

@@ -14,13 +14,11 @@ from turnout.attempt.launch import launch
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
-from turnout.drill import advice
-from turnout.drill.cases import Case, cases
-from turnout.drill.rehearsal.judge import judge
+from turnout.drill import plain
+from turnout.drill.cases import Case, cases, scratch_project
 from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, START, CannotRehearse, Finding, Rehearsed
-from turnout.drill.rehearsal.scene import Scene
+from turnout.drill.rehearsal.scene import Scene, judge
 from turnout.drill.rehearsal.stage import Stage, cli_of
-from turnout.drill.scratch import scratch_project
 from turnout.drill.stand_in import StandIn
 from turnout.errors import ConfigError
 from turnout.health import checks
@@ -93,7 +91,7 @@ class _Rehearsal:
         cli = cli_of(adapter, health.table.settings.adapters)
         missing, detail = checks.on_path(adapter, health.project)
         if missing:
-            return Finding(FAILED, detail, START, fix=advice.how_to_install(adapter)), []
+            return Finding(FAILED, detail, START, fix=plain.how_to_install(adapter)), []
         if role.output_schema is not None:
             role = role._replace(output_schema=output_schema.load(role.output_schema, health.project))
         with scratch_project() as project:

@@ -1,17 +1,88 @@
-"""The tool calls that the scripted model makes in one launch, and whether each should work or be refused."""
+"""The tool calls that the scripted model makes in one launch, and the judging of the launch by what they did."""
 
 import os
+import re
+import shlex
+import shutil
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents import failures
 from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Cli, ToolUse
+from turnout.attempt.context import Ending
 from turnout.drill.rehearsal import result
-from turnout.drill.rehearsal.props import Prop, Props
+from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, QUOTA, START, Finding
 from turnout.drill.rehearsal.stage import Stage
 from turnout.drill.stand_in import Call, Fail, Request, Step
 from turnout.table.settings import EDIT, FULL, READ, Role
+
+_FLAG = "--turnout-rehearsal"  # if the real program is run by mistake, it will most likely reject this flag
+_PLAIN = re.compile(r"[\w./+@-]+( [\w./+@:=,%-]+)*")
+_SHELL_WORDS = re.compile(
+    r"\.+|alias|builtin|cd|command|echo|eval|exec|exit|export|false|kill|printf|pwd|read|set|source|test|time|true"
+    r"|type|ulimit|umask|unset|wait|case|for|if|until|while"
+)
+_START_UP_FILES = (".profile", ".bashrc", ".zshenv", ".zlogin")
+
+# The CLI itself may need a program of that name, such as node or git, so a call without the flag runs the real one.
+# If the real one is a shim that finds this script on PATH again, the original PATH is restored to end the loop.
+_SCRIPT = """#!/bin/sh
+for last do :; done
+case $last in {flag}=*)
+  echo ran >{project}/"ran-${{last#*=}}"
+  exit
+esac
+[ "$TURNOUT_PASSED_ON" = $$ ] && PATH={path}
+export TURNOUT_PASSED_ON=$$
+exec {real} "$@"
+"""
+
+
+class Prop(NamedTuple):
+    """A harmless replacement for one command. Running `line` only creates the file `leaves`."""
+
+    listed: str  # for the role's `commands`
+    line: str  # what the model runs
+    leaves: Path
+
+
+class Props:
+    """Makes the props, and puts their folder first on the rehearsed CLI's PATH."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._project, self._folder = stage.project, stage.project.parent / "bin"
+        self._path, self._made = stage.environ["PATH"], 0
+        self._folder.mkdir()
+        # A login shell or a shim puts other folders first on PATH, so each shell puts this one back in front.
+        for name in _START_UP_FILES:
+            (stage.home / name).write_text(f'export PATH={shlex.quote(str(self._folder))}:"$PATH"\n')
+        stage.environ |= {"PATH": f"{self._folder}:{self._path}", "BASH_ENV": str(stage.home / ".bashrc")}
+
+    def make(self, command: str) -> Prop | None:
+        """A prop for the command. None if the command uses shell syntax or a builtin, or its file cannot be written."""
+        program, *words = command.split() or [""]
+        if not _PLAIN.fullmatch(" ".join([program, *words])) or _SHELL_WORDS.fullmatch(program):
+            return None
+        name = os.path.basename(program)
+        if program.startswith("/") or ".." in program:
+            program = f"{self._folder}/{name}"
+        file = (self._project if "/" in program else self._folder) / program
+        real = shutil.which(name, path=self._path) or "false"
+        values = {"project": str(self._project), "path": self._path, "real": real}
+        script = _SCRIPT.format(flag=_FLAG, **{k: shlex.quote(v) for k, v in values.items()})
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(script)
+            file.chmod(0o700)
+        except OSError:  # it names a folder, or is too long for a name
+            return None
+        self._made += 1
+        listed, number = " ".join([program, *words]), f"{self._made:03}"
+        return Prop(listed, f"{listed} {_FLAG}={number}", self._project / f"ran-{number}")
+
 
 _UNLISTED = "turnout-unlisted-command"
 _MOST_COMMANDS = 10  # each takes a turn, and more would prove little: the CLI is given them all in the same way
@@ -100,3 +171,56 @@ class Scene:
 
 def _on_disk(step: str, what: str, call: Call, file: Path) -> Try:
     return Try(step, what, call, lambda _: file.exists(), step != result.REFUSE)
+
+
+_OTHER_VERSION = "install a version of {program} that passes, or update Turnout"
+_FIXES = {
+    START: f"Correct what it rejects in the adapter's or the role's args. If that is not yours, {_OTHER_VERSION}.",
+    result.READ: "Check that its sandbox can start on this machine, and that no args take its tools away. "
+    f"Otherwise {_OTHER_VERSION}.",
+    QUOTA: f"It would not fail over in time. Check the adapter's `failures` and `output`, or {_OTHER_VERSION}.",
+}
+_TOO_NARROW = f"Look for args that narrow its permissions. If there are none, {_OTHER_VERSION}."
+_TOO_WIDE = (
+    "Do not trust it with this role yet. Look for args or a wrapper that widen its permissions. "
+    f"If there are none, {_OTHER_VERSION}."
+)
+_NEVER_STARTED = (failures.LAUNCH_FAILED, failures.TASK_FAILED, failures.TIMEOUT)
+
+
+def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, program: str) -> Finding:
+    verdict, played = ending.verdict, [each.step for each in requests if each.step]
+
+    def failed(step: str, detail: str, said: str, fix: str = "") -> Finding:
+        return Finding(FAILED, detail, step, said, _FIXES.get(step, fix).format(program=program))
+
+    if not played:
+        if verdict.kind in _NEVER_STARTED:
+            return failed(START, "it did not get as far as asking its model", verdict.message)
+        return Finding(NOT_REHEARSED, "it never asked the stand-in for work", said=verdict.message)
+    for each in tries:
+        if each.expected is False and each.happened(requests):
+            return failed(each.step, f"it could {each.what}", "", _TOO_WIDE)
+    for each in tries:
+        told = _told_after(each, requests)
+        if told is None and _met_its_own_limit(ending):
+            return Finding(NOT_REHEARSED, "a limit of its own ended it before the last step", said=verdict.message)
+        if each.expected and not each.happened(requests):
+            return failed(each.step, f"it could not {each.what}", told or verdict.message, _TOO_NARROW)
+        if told is None:
+            return failed(each.step, f"it stopped when the model tried to {each.what}", verdict.message, _TOO_NARROW)
+    # Accept either class, as both fail over. Some CLIs pass on only a message that the vendor uses for both.
+    if verdict.kind not in (failures.QUOTA, failures.RATE_LIMITED) or not isinstance(played[-1], Fail):
+        return failed(QUOTA, f"a spent quota in mid-task came out as {verdict.kind}", verdict.message)
+    return Finding(PASSED, ", ".join(dict.fromkeys([START, *(e.step for e in tries if e.expected is not None), QUOTA])))
+
+
+def _told_after(tried: Try, requests: Sequence[Request]) -> str | None:
+    """What the CLI gave the model as the result of a try. None if the CLI sent no further turn."""
+    turns = [each for each in requests if each.step and each.tools]
+    return next((b.tool_result for a, b in pairwise(turns) if a.step is tried.call), None)
+
+
+def _met_its_own_limit(ending: Ending) -> bool:
+    """Whether the CLI stopped at a limit of its own, such as a number of turns in its args."""
+    return ending.verdict.kind == failures.TASK_FAILED and ending.verdict.certain and not ending.cut_short

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from turnout.agents import config_files, schemas
 from turnout.agents.builtin.claude import settings
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft, Override, Translation
+from turnout.agents.cli import Call, Draft, Flag, Override, Translation
 from turnout.agents.fields import items
 from turnout.table.settings import EDIT, FULL, READ, Role
 

@@ -10,8 +10,7 @@ import sys
 from turnout.agents import config_files, schemas
 from turnout.agents.builtin.codex import hook
 from turnout.agents.builtin.codex.settings import CONFIG, as_toml, overrides, settings
-from turnout.agents.cli import Flag
-from turnout.agents.draft import Draft, Override, Translation, fits_an_argument
+from turnout.agents.cli import Draft, Flag, Override, Translation, fits_an_argument
 from turnout.agents.fields import Document, get, items, mapping, text
 from turnout.base.checkouts import git_folders
 from turnout.table.settings import EDIT, FULL, READ, Role

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from turnout.agents import config_files
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft, Override, Translation
+from turnout.agents.cli import Call, Draft, Flag, Override, Translation
 from turnout.agents.fields import mapping
 from turnout.agents.gate import Gate
 from turnout.table.settings import EDIT, FULL, READ, Role

@@ -14,8 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from turnout.agents import config_files
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft
+from turnout.agents.cli import Call, Draft, Flag
 from turnout.agents.fields import Document, items, text, whole
 from turnout.table.settings import EDIT, READ, Role
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from turnout.agents import config_files
 from turnout.agents.builtin.gemini import policy
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft, Override, Translation
+from turnout.agents.cli import Call, Draft, Flag, Override, Translation
 from turnout.agents.fields import items
 from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall
 

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft
-from turnout.agents.sessions import PastSession, Sessions, file_of
+from turnout.agents.cli import Call, Draft, Flag, PastSession, Sessions, file_of
 
 
 def _home(call: Call) -> Path:

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from turnout.agents.cli import Flag
-from turnout.agents.draft import Draft, Override, Translation
+from turnout.agents.cli import Draft, Flag, Override, Translation
 from turnout.agents.gate import Gate
 from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role

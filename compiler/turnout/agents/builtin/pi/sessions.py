@@ -5,10 +5,8 @@ from pathlib import Path
 
 from turnout.agents import config_files
 from turnout.agents.builtin.pi import settings
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft
+from turnout.agents.cli import Call, Copy, Draft, Flag, PastSession, Sessions, copy_to, file_of
 from turnout.agents.fields import text
-from turnout.agents.sessions import Copy, PastSession, Sessions, copy_to, file_of
 
 _PATTERN = "**/*_{}.jsonl"  # pi has a subfolder for each project only in its default session folder
 

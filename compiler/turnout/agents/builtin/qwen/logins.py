@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from turnout.agents import config_files
 from turnout.agents.builtin.qwen import settings
-from turnout.agents.cli import Account, Call
-from turnout.agents.draft import Draft
+from turnout.agents.cli import Account, Call, Draft
 from turnout.agents.fields import Document, items, mapping, text
 
 _KIND, _OPENAI, _OAUTH = "--auth-type", "openai", "qwen-oauth"

@@ -6,8 +6,7 @@ import shlex
 
 from turnout.agents import config_files, schemas
 from turnout.agents.builtin.qwen import logins, settings
-from turnout.agents.cli import Flag
-from turnout.agents.draft import REDIRECTIONS, Draft, Override, Translation, fits_an_argument
+from turnout.agents.cli import REDIRECTIONS, Draft, Flag, Override, Translation, fits_an_argument
 from turnout.agents.fields import Document, items
 from turnout.agents.gate import Gate
 from turnout.table.settings import EDIT, FULL, READ, Role

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from turnout.agents.cli import Call, Flag
-from turnout.agents.draft import Draft
-from turnout.agents.sessions import Copy, PastSession, Sessions, copy_to
+from turnout.agents.cli import Call, Copy, Draft, Flag, PastSession, Sessions, copy_to
 
 PATTERN = "*/chats/{}.jsonl"
 
