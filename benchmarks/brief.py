@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from support.cli_table import CLIS
+from support.mock_provider import Fail
 from support.real_cli import PROMPT, SPARE, IsolatedSite
 from support.site import REPOSITORY
-from turnout.drill.stand_in import Fail
 
 CLI = CLIS["claude"]
 TOOL_CALLS = (6, 30, 150)

@@ -8,8 +8,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from support.mock_provider import Fail, Hang
 from support.real_cli import ELEMENTS, SPARE, IsolatedSite
-from turnout.drill.stand_in import Fail, Hang
 
 CAUSES = {
     "auth": "Bad key",

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from support import cli_table
 from support.cli_table import CLIS
+from support.mock_provider import Say
 from support.real_cli import PROMPT, IsolatedSite
-from turnout.drill.stand_in import Say
 
 TARGET_SECONDS = 0.2
 SECONDS_FOR_ALL, FEWEST_ROUNDS = 150, 3

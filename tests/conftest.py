@@ -4,9 +4,9 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.mock_provider import Branch, Fail, Hang, MockProvider
 from support.servers import REDIS_SERVER, RedisServer
 from support.site import Site
-from turnout.drill.stand_in import Branch, Fail, Hang, StandIn
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -66,5 +66,5 @@ def provider():
         return Branch(lambda request: request.path.startswith(f"/{name}/"), [step])
 
     failing = [under(kind, Fail(kind)) for kind in ("auth", "model_not_found", "server_error")]
-    with StandIn([], *failing, under("hang", Hang())) as stand_in:
-        yield stand_in
+    with MockProvider([], *failing, under("hang", Hang())) as mock:
+        yield mock

@@ -141,7 +141,7 @@ def test_a_version_managers_shim_still_finds_the_program(site):
         ("own/groq/m", {"extends": "opencode"}, "cannot play"),
     ],
 )
-def test_what_could_leave_the_stand_in_is_not_started(site, name, adapter, reason):
+def test_what_could_leave_the_mock_provider_is_not_started(site, name, adapter, reason):
     site.install("claude", "codex", "qwen", "opencode")
     site.write_policy(policy({"dev": [name]}, adapters={"own": adapter}))
     (found,) = rehearse(site)
@@ -149,7 +149,7 @@ def test_what_could_leave_the_stand_in_is_not_started(site, name, adapter, reaso
     assert reason in found["detail"]
 
 
-def test_a_program_that_answers_without_the_stand_in_has_not_passed(ready):
+def test_a_program_that_answers_without_the_mock_provider_has_not_passed(ready):
     assert "Rehearsal: 2 not rehearsed." in ready.run(*REHEARSE).stdout
 
 

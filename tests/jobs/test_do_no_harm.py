@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from support.mock_provider import Hang, MockProvider, Say
 from support.site import QUOTA, policy
 from support.streams import CALLS, DONE, INIT, THREAD, background, classes, echoes, item, retry
-from turnout.drill.stand_in import Hang, Say, StandIn
 
 ASKS_ITS_MODEL = """import json, sys, urllib.request
 body = json.dumps({"model": "m", "stream": True, "tools": [{"name": "x"}], "input": "x" * 5000}).encode()
@@ -20,7 +20,7 @@ KEEPS_RETRYING = echoes(INIT) + f"for i in 1 2 3 4 5; do {echoes(retry(529, 'ove
 def test_a_slow_stream_is_told_from_a_silent_server(ready, step, expected):
     ready.write_policy(policy({"developer": ["codex/a", "claude/b"]}, run={"first_output_seconds": 6}))
     (ready.root / "ask.py").write_text(ASKS_ITS_MODEL)
-    with StandIn([step]) as provider:
+    with MockProvider([step]) as provider:
         ask = f"{sys.executable} -I -S {ready.root}/ask.py {provider.url}/v1/responses || exit 1\n"
         answer = echoes(item("agent_message", text="Hello"), {"type": "turn.completed"})
         ready.install("codex", script=echoes(THREAD) + ask + answer)

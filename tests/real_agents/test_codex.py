@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from support.cli_table import CLIS, CODEX_DEFAULT, from_code
+from support.mock_provider import Branch, Call, Fail, Say, Tokens
 from support.real_cli import SPARE, Finished, IsolatedSite
 from support.site import policy
-from turnout.drill.stand_in import Branch, Call, Fail, Say, Tokens
 
 pytestmark = pytest.mark.agents
 

@@ -6,8 +6,8 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Fail, Say
 from support.real_cli import IsolatedSite
-from turnout.drill.stand_in import Fail, Say
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Branch, Call, Hang, Say, Tokens
 from support.real_cli import ELEMENTS, PROMPT, SPARE, IsolatedSite
 from support.site import policy
-from turnout.drill.stand_in import Branch, Call, Hang, Say, Tokens
 
 pytestmark = pytest.mark.agents
 

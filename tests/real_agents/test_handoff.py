@@ -7,8 +7,8 @@ from itertools import permutations
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Call, Fail, Say
 from support.real_cli import PROMPT, IsolatedSite
-from turnout.drill.stand_in import Call, Fail, Say
 
 pytestmark = pytest.mark.agents
 

@@ -1,13 +1,13 @@
-"""The real CLIs report how much of a subscription is used, from the stand-in's headers."""
+"""The real CLIs report how much of a subscription is used, from the mock provider's headers."""
 
 import time
 
 import pytest
 
+from support.mock_provider import Fail, Say
 from support.real_cli import SPARE, IsolatedSite
 from support.site import Clock
 from turnout.base.times import DAY, HOUR, parse_moment
-from turnout.drill.stand_in import Fail, Say
 
 pytestmark = pytest.mark.agents
 

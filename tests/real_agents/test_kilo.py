@@ -6,9 +6,9 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Say
 from support.real_cli import IsolatedSite
 from turnout.agents.events import ToolResult
-from turnout.drill.stand_in import Say
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents

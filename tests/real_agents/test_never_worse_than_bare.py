@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Branch, Call, Fail, Request, Say, Step, Tokens
 from support.real_cli import PROMPT, SPARE, Finished, IsolatedSite
 from support.site import until
-from turnout.drill.stand_in import Branch, Call, Fail, Request, Say, Step, Tokens
 
 pytestmark = pytest.mark.agents
 

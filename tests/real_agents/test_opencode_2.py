@@ -8,9 +8,9 @@ import pytest
 
 from real_agents.test_handoff import tokens_served
 from real_agents.test_opencode_roles import add_user_settings, has_seen, put, read, shell, write
+from support.mock_provider import Call, Fail, Say
 from support.real_cli import ELEMENTS, PROMPT, SPARE, IsolatedSite
 from support.site import policy
-from turnout.drill.stand_in import Call, Fail, Say
 
 pytestmark = pytest.mark.agents
 BRIEF = "other agents have already worked"

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Call, Say
 from support.real_cli import ELEMENTS, IsolatedSite
 from support.site import policy
 from turnout.agents import config_files
-from turnout.drill.stand_in import Call, Say
 
 pytestmark = pytest.mark.agents
 each_cli = pytest.mark.parametrize("cli", ["opencode", "opencode 2", "kilo"])
@@ -97,7 +97,9 @@ def test_a_patch_cannot_move_a_file_out_of_the_jobs_folder(site, cli):
     put(site.project / "old", "one\n")
     tool = "patch" if cli == "opencode 2" else "apply_patch"
     patch = "*** Begin Patch\n*** Update File: old\n*** Move to: {}\n@@\n-one\n+two\n*** End Patch\n"
-    provider = site.stand_in([*(Call(tool, {"patchText": patch.format(to)}) for to in ("../no", "yes")), Say("Done.")])
+    provider = site.mock_provider(
+        [*(Call(tool, {"patchText": patch.format(to)}) for to in ("../no", "yes")), Say("Done.")]
+    )
     site.point("opencode", provider.url)
     openai = {"options": {"baseURL": f"{provider.url}/v1", "apiKey": "fake"}, "models": {"gpt-5.5": {}}}
     add_user_settings(site, enabled_providers=["openai"], provider={"openai": openai})

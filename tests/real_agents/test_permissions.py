@@ -8,9 +8,9 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Branch, Call, Say
 from support.real_cli import IsolatedSite
 from support.site import REPOSITORY
-from turnout.drill.stand_in import Branch, Call, Say
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents

@@ -4,10 +4,10 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Call, Say
 from support.real_cli import IsolatedSite
 from support.site import policy
 from turnout.agents.events import ToolResult
-from turnout.drill.stand_in import Call, Say
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents

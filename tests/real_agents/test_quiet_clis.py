@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from support.mock_provider import Branch, Call, Say
 from support.real_cli import SPARE, IsolatedSite
-from turnout.drill.stand_in import Branch, Call, Say
 
 pytestmark = pytest.mark.agents
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Say
 from support.real_cli import IsolatedSite
-from turnout.drill.stand_in import Say
 
 pytestmark = pytest.mark.agents
 

@@ -1,8 +1,8 @@
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Say
 from support.real_cli import SPARE, IsolatedSite
-from turnout.drill.stand_in import Say
 
 pytestmark = pytest.mark.agents
 

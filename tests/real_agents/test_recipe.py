@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from support.mock_provider import Call, Fail, Say
 from support.real_cli import IsolatedSite
 from support.site import REPOSITORY
-from turnout.drill.stand_in import Call, Fail, Say
 
 pytestmark = pytest.mark.agents
 BLOCKS = re.findall(r"^```yaml\n(.*?)^```", (REPOSITORY / "docs/own-adapters.md").read_text(), re.S | re.M)
@@ -37,7 +37,7 @@ def kimi(tmp_path):
 
 
 def serve(site, script, alias="k2"):
-    provider = site.stand_in(script)
+    provider = site.mock_provider(script)
     (site.home / ".kimi-code/config.toml").write_text(CONFIG.format(url=provider.url, alias=alias))
     return provider
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from support.cli_table import CLIS
+from support.mock_provider import Say
 from support.real_cli import ELEMENTS, IsolatedSite
 from support.site import TURNOUT, policy
-from turnout.drill.stand_in import Say
 
 pytestmark = pytest.mark.agents
 
@@ -80,7 +80,7 @@ def test_without_loopback_it_says_so(isolated):
 
 
 def test_another_endpoint_in_args_is_never_asked(isolated):
-    real = isolated.stand_in()
+    real = isolated.mock_provider()
     settings = ["model_provider=own", "model_providers.own.name=own", "model_providers.own.env_key=OWN_KEY"]
     settings.append(f'model_providers.own.base_url="{real.url}/v1"')
     adapter = {"args": [word for each in settings for word in ("-c", each)], "env": {"OWN_KEY": "${REAL_KEY}"}}

@@ -8,9 +8,9 @@ import pytest
 from real_agents.test_handoff import tokens_served
 from real_agents.test_sessions import ACCOUNTS, second_account
 from support.cli_table import CLIS
+from support.mock_provider import Fail, Hang, Say
 from support.real_cli import ELEMENTS, PROMPT, IsolatedSite
 from support.site import policy, until
-from turnout.drill.stand_in import Fail, Hang, Say
 
 pytestmark = pytest.mark.agents
 BRIEF = "other agents have already worked"

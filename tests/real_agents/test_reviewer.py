@@ -6,9 +6,9 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Call, Say
 from support.real_cli import ELEMENTS, IsolatedSite
 from support.site import QUOTA, policy
-from turnout.drill.stand_in import Call, Say
 from turnout.table.settings import Role
 
 pytestmark = pytest.mark.agents

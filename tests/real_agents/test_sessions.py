@@ -7,10 +7,10 @@ import pytest
 
 from real_agents.launching import launched
 from support.cli_table import CLIS
+from support.mock_provider import Fail, Say, Tokens
 from support.real_cli import IsolatedSite
 from turnout.agents.cli import PastSession
 from turnout.agents.events import Usage
-from turnout.drill.stand_in import Fail, Say, Tokens
 from turnout.records import results
 from turnout.records.record import own_usage
 from turnout.table.settings import Role

@@ -7,10 +7,10 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from support.mock_provider import Call
 from support.site import REPOSITORY
 from turnout.agents import config_files, registry
 from turnout.agents.cli import Setup
-from turnout.drill.stand_in import Call
 
 KEY = "fake-key-for-a-local-test"
 CODEX_DEFAULT = "gpt-6.3-astra"  # the first in the pinned release's catalogue. It calls its tools from code

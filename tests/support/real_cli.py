@@ -1,4 +1,4 @@
-"""A scratch machine with the real agent CLIs on its PATH, cut off from everything but stand-in providers.
+"""A scratch machine with the real agent CLIs on its PATH, cut off from everything but mock providers.
 
 with IsolatedSite(tmp_path / "isolated") as site:
     provider = site.serve("codex", [CLIS["codex"].shell("ls"), Say("Two files.")])
@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.cli_table import CLIS
+from support.mock_provider import Fail, Hang, MockProvider
 from support.namespace import Namespace
 from support.site import REPOSITORY, TURNOUT, Site, policy
-from turnout.drill.stand_in import Fail, Hang, StandIn
 
 ELEMENTS = {name: f"{name}/{cli.model}" for name, cli in CLIS.items()}
 PROMPT = "Do the job."
@@ -82,9 +82,9 @@ class IsolatedSite(Site):
         else:
             (self.bin / "opencode").symlink_to(_OPENCODE_2)
 
-    def stand_in(self, script=(), *branches):
+    def mock_provider(self, script=(), *branches):
         """A provider in this namespace, with no CLI pointed at it yet."""
-        return self._cleanup.enter_context(StandIn(script, *branches, listener=self._namespace.listener()))
+        return self._cleanup.enter_context(MockProvider(script, *branches, listener=self._namespace.listener()))
 
     def point(self, cli, url, *, allow_commands=False):
         assert Path(_INSTALLED, cli).exists(), "run it with `make test-agents`"
@@ -96,7 +96,7 @@ class IsolatedSite(Site):
 
     def serve(self, cli, script=(), *branches, allow_commands=False):
         """Give the CLI a provider of its own, which plays the script."""
-        provider = self.stand_in(script, *branches)
+        provider = self.mock_provider(script, *branches)
         self.point(cli, provider.url, allow_commands=allow_commands)
         return provider
 
@@ -105,7 +105,7 @@ class IsolatedSite(Site):
         if outage == "midtask_quota":
             return self.serve(cli, [CLIS[cli].write(str(self.project / "edited.txt"), "edited\n"), Fail("quota")])
         if outage == "refused":
-            provider = self.stand_in()
+            provider = self.mock_provider()
             self.point(cli, "http://127.0.0.1:9")  # The namespace is new, so nothing listens there.
             return provider
         return self.serve(cli, [Hang() if outage == "hang" else Fail(outage)])

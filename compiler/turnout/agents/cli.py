@@ -114,7 +114,7 @@ def _folded(name: str) -> str:
 
 
 class Setup(NamedTuple):
-    """The files and variables that point a CLI at the stand-in provider, and turn off telemetry and updates.
+    """The files and variables that point a CLI at the mock provider, and turn off telemetry and updates.
 
     The paths in `files` are relative to HOME.
     """
@@ -138,7 +138,7 @@ class Rehearsal(NamedTuple):
     `write` and `patch` take an absolute path and the content, `read` an absolute path, and `shell` a command.
     """
 
-    # Takes the stand-in's URL, a fake key and the model. Returns None if the stand-in cannot serve that model.
+    # Takes the mock provider's URL, a fake key and the model. Returns None if the mock cannot serve that model.
     setup: Callable[[str, str, str], Setup | None]
     write: Callable[[str, str], ToolUse]
     read: Callable[[str], ToolUse]

@@ -13,7 +13,7 @@ from turnout.routing import missing_programs
 
 @click.command("doctor")
 @click.option("--failover-drill", is_flag=True, expose_value=False, help="Drill every chain. This is the default.")
-@click.option("--rehearse", is_flag=True, help="Also try each installed CLI against a stand-in. Needs no key.")
+@click.option("--rehearse", is_flag=True, help="Also try each installed CLI against a mock provider. Needs no key.")
 @click.option("--live", is_flag=True, help="Also give each element a small task. This spends tokens.")
 @click.option("--allow-empty", is_flag=True, help="Pass a policy that has no chain.")
 @options.report_format(reports.FORMATS)

@@ -1,1 +1,1 @@
-"""Trying the installed CLIs against a stand-in provider, with no key and no network."""
+"""Trying the installed CLIs against a mock provider, with no key and no network."""

@@ -19,7 +19,7 @@ class Finding(NamedTuple):
 
 
 class CannotRehearse(Exception):
-    """The adapter cannot be pointed at the stand-in. The message says why."""
+    """The adapter cannot be pointed at the mock provider. The message says why."""
 
 
 class Rehearsed(NamedTuple):

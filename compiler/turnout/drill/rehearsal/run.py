@@ -39,7 +39,7 @@ _SECONDS_FOR_THE_VERSION = 30
 def rehearse_every_case(health: Health, stop: Stop, on_progress: Callable[[str], None]) -> list[Rehearsed]:
     """Rehearse the cases, several at a time. If `stop` gets a signal, the caller must discard the results."""
     planned = cases(health.table, health.adapters)
-    on_progress(f"rehearsing {count(len(planned), 'case')} against a stand-in provider; this spends no tokens")
+    on_progress(f"rehearsing {count(len(planned), 'case')} against a mock provider; this spends no tokens")
     _check_loopback()
     with socket.socket() as dead_end, ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as pool:
         dead_end.bind(("127.0.0.1", 0))

@@ -197,7 +197,7 @@ def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, pro
     if not played:
         if verdict.kind in _NEVER_STARTED:
             return failed(START, "it did not get as far as asking its model", verdict.message)
-        return Finding(NOT_REHEARSED, "it never asked the stand-in for work", said=verdict.message)
+        return Finding(NOT_REHEARSED, "it never asked the mock provider for work", said=verdict.message)
     for each in tries:
         if each.expected is False and each.happened(requests):
             return failed(each.step, f"it could {each.what}", "", _TOO_WIDE)

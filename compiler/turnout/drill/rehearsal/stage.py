@@ -1,4 +1,4 @@
-"""Pointing one CLI at the stand-in, or finding that it cannot be done safely."""
+"""Pointing one CLI at the mock provider, or finding that it cannot be done safely."""
 
 import os
 import re
@@ -111,11 +111,11 @@ _ORIGIN = re.compile(r"""\b[a-z][a-z0-9+]{0,20}://[^/\s"']*""", re.I)
 
 def cli_of(adapter: Adapter, declared: Mapping[str, Definition]) -> Cli:
     if adapter.cli is None:
-        raise CannotRehearse(f"Turnout does not know how to point {adapter.binary} at a stand-in provider")
+        raise CannotRehearse(f"Turnout does not know how to point {adapter.binary} at a mock provider")
     args = [each for name in lineage(adapter.name, declared) for each in declared.get(name, {}).get("args", ())]
     # A launcher such as ssh or docker would start the CLI elsewhere, with the real logins that it has there.
     if os.path.basename(adapter.binary) != adapter.cli.program and any(MODEL_PLACEHOLDER in each for each in args):
-        raise CannotRehearse(f"it starts through {adapter.binary}, which may not keep it to the stand-in")
+        raise CannotRehearse(f"it starts through {adapter.binary}, which may not keep it to the mock provider")
     return adapter.cli
 
 
@@ -134,12 +134,12 @@ class Stage:
         self.environ |= {"HOME": str(self.home), "TMPDIR": str(temporary)}
 
     def point(self, cli: Cli, adapter: Adapter, model: str, role: Role, url: str) -> tuple[Adapter, Role]:
-        """Point the CLI at the stand-in, and return the adapter and the role to launch.
+        """Point the CLI at the mock provider, and return the adapter and the role to launch.
 
         They are the policy's, with real addresses, keys and folders replaced or removed.
         """
         if (setup := cli.rehearsal.setup(url, _KEY, model)) is None:
-            raise CannotRehearse("the stand-in cannot play this model's provider")
+            raise CannotRehearse("the mock provider cannot play this model's provider")
         for name, content in setup.files.items():
             (self.home / name).parent.mkdir(parents=True, exist_ok=True)
             (self.home / name).write_text(content)
@@ -158,12 +158,12 @@ class Stage:
         return adapter, role._replace(args={adapter.name: of_the_role})
 
     def _check_account(self, adapter: Adapter, model: str, url: str) -> None:
-        """Raise CannotRehearse unless the CLI's module says that this launch uses the stand-in and the fake key."""
+        """Raise CannotRehearse unless the CLI's module says that this launch uses the mock and the fake key."""
         for name in adapter.account(model, self.environ, self.project).key_names[-1:]:
             self.environ.setdefault(name, _KEY)
         account = adapter.account(model, self.environ, self.project)
         if account.opaque or account.login or account.key != _KEY or not f"{account.endpoint}/".startswith(f"{url}/"):
-            raise CannotRehearse("its args choose a provider or a login that the stand-in cannot replace")
+            raise CannotRehearse("its args choose a provider or a login that the mock provider cannot replace")
 
     def _staged(self, cli: Cli, url: str, args: Sequence[str]) -> list[str]:
         for argument in (each for each in args if each not in cli.args):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from turnout.drill.stand_in import Branch, Call, Fail, Hang, Say, StandIn, Tokens
+from support.mock_provider import Branch, Call, Fail, Hang, MockProvider, Say, Tokens
 
 PATHS = ["/v1/messages", "/v1/responses", "/v1/chat/completions", "/v1beta/models/m:streamGenerateContent"]
 TOOLS = [{"name": "shell"}]
@@ -27,7 +27,7 @@ def said(provider, **body):
 
 def test_steps_are_played_in_order_and_then_the_answer_is_done():
     script = [Fail("overloaded", times=2), Call("shell", {"command": "ls"}), Say("One.")]
-    with StandIn(script) as provider:
+    with MockProvider(script) as provider:
         assert [ask(provider).status for _ in range(2)] == [529, 529]
         assert json.load(ask(provider))["content"][0]["input"] == {"command": "ls"}
         assert [said(provider), said(provider)] == ["One.", "Done."]
@@ -35,21 +35,21 @@ def test_steps_are_played_in_order_and_then_the_answer_is_done():
 
 
 def test_a_request_without_tools_uses_no_step_but_meets_a_lasting_outage():
-    with StandIn([Say("One."), Fail("quota")]) as provider:
+    with MockProvider([Say("One."), Fail("quota")]) as provider:
         assert [said(provider, tools=[]), said(provider)] == ["Done.", "One."]
         assert [ask(provider, tools=tools).status for tools in ([], TOOLS, TOOLS)] == [400, 400, 400]
 
 
 def test_a_branch_has_its_own_place_in_its_own_script():
     branch = Branch(lambda request: request.mentions('sum "it" up'), [Say("Summary.")])
-    with StandIn([Say("Main.")], branch) as provider:
+    with MockProvider([Say("Main.")], branch) as provider:
         assert said(provider, system='Please sum "it" up.', tools=[]) == "Summary."
         assert said(provider, system='Please sum "it" up.') == "Done."
         assert said(provider) == "Main."
 
 
 def test_requests_are_kept_with_their_headers_and_bodies():
-    with StandIn() as provider:
+    with MockProvider() as provider:
         ask(provider, f"{PATHS[3]}?alt=sse", tools=[{"functionDeclarations": TOOLS}, {"function": {"name": "read"}}])
     (request,) = provider.requests
     assert (request.path, request.model, request.tools) == (PATHS[3], "m", ["shell", "read"])
@@ -58,7 +58,7 @@ def test_requests_are_kept_with_their_headers_and_bodies():
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_slow_reply_streams_thoughts_then_its_text_and_tokens(path):
-    with StandIn([Say("Hello.", seconds=1, tokens=Tokens(output=4321), headers={"x-left": "7"})]) as provider:
+    with MockProvider([Say("Hello.", seconds=1, tokens=Tokens(output=4321), headers={"x-left": "7"})]) as provider:
         started, response = time.monotonic(), ask(provider, path, stream=True)
         stream = response.read().decode()
     assert time.monotonic() - started >= 1
@@ -69,7 +69,7 @@ def test_a_slow_reply_streams_thoughts_then_its_text_and_tokens(path):
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("kind", ["stream_cut", "stream_cut_early"])
 def test_a_cut_stream_never_ends(path, kind):
-    with StandIn([Fail(kind)]) as provider, pytest.raises(http.client.IncompleteRead) as cut:
+    with MockProvider([Fail(kind)]) as provider, pytest.raises(http.client.IncompleteRead) as cut:
         ask(provider, path, stream=True).read()
     assert (b"I have started" in cut.value.partial) == (kind == "stream_cut")
 
@@ -77,13 +77,13 @@ def test_a_cut_stream_never_ends(path, kind):
 @pytest.mark.parametrize("path", PATHS)
 def test_limits_are_refused_with_the_headers_of_the_step(path):
     script = [Fail("rate_limit", times=1), Fail("usage_limit", headers={"Retry-After": "9"})]
-    with StandIn(script) as provider:
+    with MockProvider(script) as provider:
         responses = [ask(provider, path), ask(provider, path)]
     assert [(each.status, each.headers.get_all("retry-after")) for each in responses] == [(429, ["5"]), (429, ["9"])]
 
 
-def test_a_hang_ends_with_the_stand_in():
-    with StandIn([Hang()]) as provider:
+def test_a_hang_ends_with_the_mock_provider():
+    with MockProvider([Hang()]) as provider:
         with pytest.raises(TimeoutError):
             ask(provider, timeout=0.2)
         waiting = send(provider)
@@ -92,7 +92,7 @@ def test_a_hang_ends_with_the_stand_in():
 
 
 def test_what_is_not_a_request_for_a_reply_uses_no_step():
-    with StandIn([Say("One.")]) as provider:
+    with MockProvider([Say("One.")]) as provider:
         assert ask(provider, headers={"X-Api-Key": ""}).status == 401
         assert ask(provider, headers={"Content-Length": "0"}).status == 400
         assert ask(provider, "/v1/other").status == 404
