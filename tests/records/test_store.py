@@ -18,7 +18,7 @@ from turnout.agents import events
 from turnout.base.times import DAY
 from turnout.errors import ConfigError
 from turnout.records import database, mirror
-from turnout.records.listing import list_jobs
+from turnout.records.listing import list_jobs, tally
 from turnout.records.record import Changed, Launching
 from turnout.records.request import Options
 from turnout.records.results import Usage
@@ -328,9 +328,27 @@ def test_each_job_goes_after_its_own_days_and_leaves_no_trace(site, store, file,
     create().close()
     assert sum(list_jobs(store).states.values()) == 14
     later(monkeypatch, 0.2)
-    until(lambda: create(keep_days=0).close() or sum(list_jobs(store).states.values()) == 8)
+    until(lambda: create(keep_days=0).close() or sql(file, "SELECT count(*) FROM jobs") == [(8,)])
     assert store.read(running.record.id).state == "running"
     assert b"kept-30-days" in site.stored_bytes()
     assert b"kept-1-days" not in site.stored_bytes()
     database.close()
     assert sql(file, "PRAGMA page_size") + sql(file, "PRAGMA freelist_count") == [(database.PAGE_SIZE,), (0,)]
+
+
+def test_an_expired_job_that_is_still_to_be_removed_is_not_shown(store, file, monkeypatch):
+    expired = create(task_id="expired", keep_days=1)
+    finish(expired, "ok")
+    finish(create(task_id="kept", keep_days=3), "ok")
+    begun(task_id="unfinished", keep_days=1).close()  # it has a day of grace
+    with begun(task_id="running", keep_days=0.5):
+        later(monkeypatch, 2)
+        listing = list_jobs(store)
+        assert [each.task_id for each in listing.jobs] == ["running", "unfinished", "kept"]
+        assert listing.states == {"running": 1, "interrupted": 1, "ok": 1}
+        assert sum(counts["jobs"] for counts in tally(store, 0).values()) == 3
+        assert not list(store.of_task("expired", "developer"))
+        for name in ("expired", expired.record.id, expired.record.id[:6]):
+            with pytest.raises(ConfigError, match="has no job"):
+                store.read(name)
+        assert sql(file, "SELECT count(*) FROM jobs") == [(4,)]

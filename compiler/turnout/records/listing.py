@@ -95,7 +95,8 @@ def list_jobs(
         actual = f"CASE WHEN state IN {ACTIVE} AND ownerless(id) THEN '{Outcome.INTERRUPTED}' ELSE state END"
         values = {"project": store.key, "since": since, "state": state, "role": role and storable(role), "limit": limit}
         conditions = {"since": "started_at >= :since", "role": "role = :role", "state": f"{actual} = :state"}
-        where = " AND ".join(["project = :project", *(v for k, v in conditions.items() if values[k] is not None)])
+        filters = [condition for name, condition in conditions.items() if values[name] is not None]
+        where = " AND ".join(["project = :project", store.kept(connection), *filters])
         states, usage = _totals(connection, actual, where, values)
         rows = connection.execute(
             f"SELECT id, task_id, role, {actual}, started_at, updated_at, attempts, adapter, model,"
@@ -152,7 +153,8 @@ def tally(store: JobStore, since: float) -> Tally:
     # Read the states after checking the jobs' locks. Otherwise a job that has just finished would look interrupted.
     with database.transaction(store.folder) as connection:
         query = "SELECT id, role, state, attempts, input_tokens, output_tokens FROM jobs"
-        rows = connection.execute(f"{query} WHERE project = ? AND updated_at >= ?", (store.key, since))
+        where = f"project = ? AND updated_at >= ? AND {store.kept(connection)}"
+        rows = connection.execute(f"{query} WHERE {where}", (store.key, since))
         for job_id, role, state, attempts, read, written in rows:
             counts = found[role, str(Outcome.INTERRUPTED) if state in ACTIVE and job_id in ownerless else state]
             counts.update({JOBS: 1, FAILOVERS: _failovers(connection, job_id) if attempts > 1 else 0})

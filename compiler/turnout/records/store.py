@@ -26,7 +26,7 @@ from turnout.records.writer import Writer
 
 SHORTEST_PREFIX = 4
 _SECONDS_OF_REMOVING = 0.05
-_SECONDS_OF_REMOVING_BEFORE_READING = 5
+_SECONDS_OF_REMOVING_BEFORE_READING = 0.3
 
 # The clock may be wrong today. So a job that could still be resumed goes only a day after it was first seen to have
 # expired, unless it was to be kept for less than a day.
@@ -34,6 +34,8 @@ _EXPIRED = "SELECT id FROM jobs WHERE expires_at < :now"
 _SEEN = f"SELECT 1 FROM parts WHERE job = jobs.id AND kind = '{OVERDUE}' AND number <= :now"
 _WAS_SEEN = f"EXISTS ({_SEEN})"
 _MAY_GO = f"(state = '{Outcome.OK}' OR expires_at - updated_at < {DAY - 1} OR EXISTS ({_SEEN} - {DAY}))"
+# A call removes only so many records. Those that it has left are hidden, by the condition `JobStore.kept`.
+_HIDDEN = f"SELECT number FROM jobs WHERE expires_at < :now AND {_MAY_GO} AND NOT (state IN {ACTIVE} AND is_owned(id))"
 
 
 def jobs_folder() -> Path:
@@ -59,7 +61,7 @@ class JobStore:
 
     @classmethod
     def for_reading(cls, project: Path) -> Self:
-        """The store with its expired records removed first, so that nobody is shown one."""
+        """The store, after a little more tidying than a job can afford."""
         store = cls(project)
         store.tidy(seconds=_SECONDS_OF_REMOVING_BEFORE_READING)
         return store
@@ -131,12 +133,13 @@ class JobStore:
         """
         query = (
             "SELECT id FROM jobs JOIN parts ON job = id AND kind = ? WHERE project = ? AND task_id = ? AND +role = ?"
-            " AND body = coalesce(?, body) ORDER BY jobs.number DESC"
+            " AND body = coalesce(?, body) AND {} ORDER BY jobs.number DESC"
         )
         body, rows = None if prompt is None else formats.compact({"prompt": prompt}), []
         if database.exists(self.folder):
             with suppress(Unusable), database.transaction(self.folder) as connection:
-                rows = connection.execute(query, (PROMPT, self.key, storable(task_id), storable(role), body)).fetchall()
+                values = PROMPT, self.key, storable(task_id), storable(role), body
+                rows = connection.execute(query.format(self.kept(connection)), values).fetchall()
         for (job_id,) in rows:
             with suppress(ConfigError):
                 yield self.read(job_id)
@@ -157,6 +160,11 @@ class JobStore:
                 if longer.startswith(shorter) and (updated_at >= since or is_owned(self.folder, other)):
                     return True
         return False
+
+    def kept(self, connection: sqlite3.Connection) -> str:
+        """An SQL condition on `jobs` that leaves out the expired records which are still to be removed."""
+        connection.create_function("is_owned", 1, lambda job_id: is_owned(self.folder, job_id))
+        return f"jobs.number NOT IN ({_HIDDEN.replace(':now', repr(time.time()))})"
 
     def tidy(self, *, wipe: bool = False, seconds: float = _SECONDS_OF_REMOVING) -> None:
         """Take in late outcomes, and remove every project's expired records. It never fails, and stops in `seconds`."""
@@ -209,26 +217,24 @@ class JobStore:
 
     def _find(self, connection: sqlite3.Connection, name: str) -> tuple[str, str]:
         """A job's id and stored state."""
-        text = storable(name)
-        found: tuple[str, str] | None = connection.execute(
-            "SELECT id, state FROM jobs WHERE id = ?", (text,)
-        ).fetchone()
-        if found := found or self._newest_of_task(connection, name):
-            return found
-        query = "SELECT id, state FROM jobs WHERE id > ?1 AND id < ?1 || 'g' AND +project = ?2 ORDER BY id LIMIT 6"
-        rows: list[tuple[str, str]] = connection.execute(query, (text, self.key)).fetchall()
-        if len(rows) > 1 and name:
+
+        def matching(condition: str) -> list[tuple[str, str]]:
+            query = f"SELECT id, state FROM jobs WHERE {self.kept(connection)} AND {condition} LIMIT 6"
+            return connection.execute(query, {"name": storable(name), "project": self.key}).fetchall()
+
+        if not name:
+            raise _unknown(name)
+        if found := matching("id = :name") or matching("project = :project AND task_id = :name ORDER BY number DESC"):
+            return found[0]
+        rows = matching("id > :name AND id < :name || 'g' AND +project = :project ORDER BY id")
+        if len(rows) > 1:
             ids = ", ".join(row[0] for row in rows[:5]) + (", ..." if len(rows) > 5 else "")
             raise ConfigError(f"Several jobs' ids begin with {quoted(name)}: {ids}.\n  Give more of the id.")
-        if not rows or not name:
+        if not rows:
             raise _unknown(name)
         if len(name) < SHORTEST_PREFIX:  # more likely a task id that does not exist
             raise ConfigError(f"No job has the task id {quoted(name)}. Did you mean job {rows[0][0]}?")
         return rows[0]
-
-    def _newest_of_task(self, connection: sqlite3.Connection, task_id: str) -> tuple[str, str] | None:
-        query = "SELECT id, state FROM jobs WHERE project = ? AND task_id = ? ORDER BY number DESC LIMIT 1"
-        return connection.execute(query, (self.key, storable(task_id))).fetchone() if task_id else None
 
 
 def finished(job_id: str) -> ConfigError:
