@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
-from turnout.errors import DamagedTable, NewerTable
-from turnout.table import mask, version_one
+from turnout.errors import DamagedTable, NewerTable, TableError
+from turnout.table import mask
 from turnout.table.model import Chain, Element, Fixed, Row, Table
 
 FORMAT = "turnout-routing-table"
-VERSION = 3  # the newest that we read
+VERSION = 3  # a new setting needs a new format, so that a release which would ignore it refuses the table
 MAX_BYTES = 256 * 1024 * 1024
+_MISSHAPEN = ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 Document = dict[str, Any]
 
@@ -24,15 +26,8 @@ def digest(value: object) -> str:
 
 
 def seal(content: Document) -> Document:
-    """With the oldest format that can say it all, so that older releases go on reading what they understand."""
-    document = {"format": FORMAT, "format_version": _version_for(content), **content}
+    document = {"format": FORMAT, "format_version": VERSION, **content}
     return {**document, "content_digest": digest(document)}
-
-
-def _version_for(content: Document) -> int:
-    if any("pass_env" in role for role in content["settings"].get("roles", {}).values()):
-        return VERSION
-    return 1 if version_one.can_say(content) else 2
 
 
 def dump(document: Document) -> bytes:
@@ -53,22 +48,34 @@ def _layout(value: object, indent: str) -> str:
 def parse(data: bytes, source: str) -> Table:
     """Line ends and indentation may differ from what the compiler wrote. Nothing else may."""
     try:
-        document = json.loads(data)
-        if document["format"] != FORMAT:
-            raise _damaged(source, "it is not a Turnout routing table")
-        if document["format_version"] > VERSION:
-            raise NewerTable(
-                f"{source} has table format {document['format_version']}, newer than the {VERSION} that this "
-                "release reads.\n  Upgrade Turnout, or run `turnout compile` with this release."
-            )
-        content = {key: value for key, value in document.items() if key != "content_digest"}
-        if digest(content) != document["content_digest"]:
-            raise _damaged(source, "its content does not match its digest")
-        return from_document(document)
+        return from_document(_in_todays_format(json.loads(data), source))
     except json.JSONDecodeError as error:
         raise _damaged(source, f"line {error.lineno} is not valid JSON") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except _MISSHAPEN:
         raise _damaged(source, "it does not have the shape of a routing table") from None
+
+
+def upgraded(data: bytes) -> bytes:
+    """A table just as an earlier release wrote it becomes what this one would write. Other bytes stay as they are."""
+    with suppress(TableError, *_MISSHAPEN):
+        if dump(document := json.loads(data)) == data:
+            return dump(_in_todays_format(document, ""))
+    return data
+
+
+def _in_todays_format(document: Document, source: str) -> Document:
+    if document["format"] != FORMAT:
+        raise _damaged(source, "it is not a Turnout routing table")
+    if document["format_version"] > VERSION:
+        raise NewerTable(
+            f"{source} has table format {document['format_version']}, newer than the {VERSION} that this "
+            "release reads.\n  Upgrade Turnout, or run `turnout compile` with this release."
+        )
+    content = {key: value for key, value in document.items() if key != "content_digest"}
+    if digest(content) != document["content_digest"]:
+        raise _damaged(source, "its content does not match its digest")
+    # Each format has only added settings, so an earlier table needs nothing but today's number and a new digest.
+    return document if document["format_version"] == VERSION else seal(content | {"format_version": VERSION})
 
 
 def _damaged(source: str, why: str) -> DamagedTable:
