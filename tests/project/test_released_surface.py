@@ -1,4 +1,4 @@
-"""Whatever was released is still there. The list only ever grows: see CONTRIBUTING.md."""
+"""Whatever the docs of a release showed is still there. See CONTRIBUTING.md."""
 
 from support import surface
 from support.site import DATA

@@ -18,6 +18,7 @@ def python_lines():
         yield from (f"python {name} is a {base.__name__}" for base in thing.__mro__[1:-1])
         if issubclass(thing, Exception):
             yield f"python {name} exits {thing.exit_code}"
+        yield from (f"python {name}.{field}" for field in getattr(thing, "__dataclass_fields__", ()))
         for member, value in vars(thing).items():
             if not member.startswith("_"):
                 yield f"python {name}.{member}"
@@ -29,7 +30,8 @@ def _parameters(name, function):
     for position, each in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if each.kind == each.KEYWORD_ONLY else f"position {position}"
         default = "is required" if each.default is each.empty else f"defaults to {each.default!r}"
-        yield f"python {name}({each.name}) at {place} {default}"
+        if each.name != "self":
+            yield f"python {name}({each.name}) at {place} {default}"
 
 
 def flag_lines():
