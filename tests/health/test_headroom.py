@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from support import released
 from support.site import DATA, QUOTA, Clock, policy, until
 from support.subscription import ENDED, SAID, STARTED, claude_reports, limits, printing
 from turnout.agents.events import Headroom, Window
@@ -143,17 +142,11 @@ def test_a_release_forgets_the_readings(site, reset):
     assert (served_by(site), site.json("status")["headroom"]) == ("claude", [])
 
 
-def test_a_fleet_shares_readings_and_the_first_release_leaves_them_alone(site, reset, redis_server, tmp_path):
+def test_a_fleet_shares_readings(site, reset, redis_server):
     set_up(site, reserve=0.1)
     site.env["TURNOUT_STATE_URL"] = redis_server.url
     claude_reports(site, limits(five_hour=(0.95, reset)))
     site.env["BERNSTEIN_AUDIT_KEY_PATH"] = str(site.key)
-    older = site.root / "older.yaml"
-    older.write_text(json.dumps(policy()))
-    old = {"program": released.unpack(tmp_path / "old"), "env": {"XDG_STATE_HOME": str(site.root / "old-host")}}
-    site.run("hold", "codex", "--for", "1h", "--reason", "test", "--config", older, **old)
-    site.run("release", "codex", "--config", older, **old)
-    assert site.json("route", "developer", "--config", older, **old)["adapter"] == "claude"
     other_host = {"XDG_STATE_HOME": str(site.root / "other-host")}
     assert served_by(site, env=other_host) == "codex"
     redis_server.kill()

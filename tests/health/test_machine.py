@@ -6,8 +6,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from turnout import Verdict
 from turnout.agents.failures import FAILURES
 from turnout.base.times import DAY, HOUR
-from turnout.health import machine, older, store
-from turnout.health.keys import DEFAULT, FLEET, TRAITS, Target, fingerprint
+from turnout.health import machine, store
+from turnout.health.keys import DEFAULT, TRAITS, Target, fingerprint
 from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP, Lease
 
 OPUS, SONNET, GPT = Target("claude", "opus"), Target("claude", "sonnet"), Target("codex", "gpt")
@@ -150,7 +150,7 @@ steps = st.tuples(st.sampled_from(JOBS), st.sampled_from([*FAILURES, "ok", "clai
 
 
 @given(st.lists(steps, max_size=25))
-def test_each_job_fares_as_it_would_alone_and_an_older_version_as_the_default_login_does(history):
+def test_each_job_fares_as_it_would_alone(history):
     def step(state, target, what):
         if what == "claim":
             return machine.claim(state, target, Lease(str(now), now + 300, restores=True), now)
@@ -163,9 +163,7 @@ def test_each_job_fares_as_it_would_alone_and_an_older_version_as_the_default_lo
     stored, alone, now = {}, [{} for _ in JOBS], START
     for target, what, seconds in history:
         alone[JOBS.index(target)] = step(alone[JOBS.index(target)], target, what)
-        stored = older.with_copies(step(older.without_copies(stored), target, what), stored, now)
+        stored = step(stored, target, what)
         stored, now = store.decode(store.encode(stored), "state"), now + seconds
         for each, own in zip(JOBS, alone, strict=True):
-            assert phase(older.without_copies(stored), each, now) == phase(own, each, now)
-        shared = {key: entry for key, entry in alone[0].items() if key.realm == FLEET}
-        assert (phase(stored, OPUS, now) in (UP, DUE)) == (phase(shared, JOBS[0], now) in (UP, DUE))
+            assert phase(stored, each, now) == phase(own, each, now)

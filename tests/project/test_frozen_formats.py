@@ -1,15 +1,17 @@
 """What users stored with an earlier release opens whole. The samples are never regenerated."""
 
 import json
+import re
 import shutil
+import time
+from unittest.mock import ANY
 
 import jsonschema
 import pytest
 
-from support import released
 from support.logs import kinds, use_sample_key
 from support.site import DATA, REPOSITORY, Clock, policy
-from turnout import NoHealthyProvider, Router
+from turnout import DamagedTable, NoHealthyProvider, Router
 from turnout.table.settings import Role
 
 V1 = DATA / "frozen" / "v1"
@@ -52,10 +54,37 @@ def test_the_log_verifies_and_its_anchor_still_guards_it(stored):
     assert kinds(stored) == ["truncation"]
 
 
-def test_a_policy_with_nothing_new_compiles_to_the_same_bytes(site):
-    shutil.copy(V1 / "bernstein.yaml", site.config)
-    site.run("compile")
-    assert site.table.read_bytes() == (V1 / "routing-table.json").read_bytes()
+@pytest.mark.parametrize("sample", [V1, V2, V3], ids=lambda path: path.name)
+def test_a_stored_table_is_stale_only_once_its_policy_changes(stored, sample):
+    shutil.copy(sample / "bernstein.yaml", stored.config)
+    shutil.copy(sample / "routing-table.json", stored.table)
+    assert "stale" not in stored.run("route", "developer").stderr
+    rows = json.loads(stored.table.read_text())["roles"]["developer"]["rows"]
+    assert stored.receipts()[-1]["decision_hash"] in [row["decision_hash"] for row in rows]
+    stored.write_policy(policy())
+    assert "stale" in stored.run("route", "developer").stderr
+
+
+def test_compile_writes_todays_format_and_changes_nothing_else(stored):
+    shutil.copy(V1 / "bernstein.yaml", stored.config)
+    router, before = Router.load(stored.table), json.loads(stored.table.read_text())
+    stored.run("compile")
+    assert json.loads(stored.table.read_text()) == before | {"format_version": 3, "content_digest": ANY}
+    assert not router.reload()
+
+
+def test_an_edited_table_of_an_earlier_format_is_refused(stored):
+    stored.table.write_text(stored.table.read_text().replace('"chosen_index": 1', '"chosen_index": 0'))
+    with pytest.raises(DamagedTable):
+        Router.load(stored.table)
+
+
+def test_stored_receipts_are_rows_of_the_stored_table(stored):
+    shutil.copy(V1 / "bernstein.yaml", stored.config)
+    hashes = {each.decode() for each in re.findall(rb'"decision_hash": "(.*?)"', stored.segment().read_bytes())}
+    stories = [stored.json("explain", each) for each in hashes]
+    assert all(each["in_table"] for each in stories)
+    assert [receipt["verified"] for each in stories for receipt in each["receipts"]] == [True] * 6
 
 
 def test_a_table_of_format_2_keeps_its_roles(site):
@@ -77,37 +106,37 @@ def test_a_table_of_format_3_keeps_the_keys_that_a_role_is_passed(site):
     assert site.json("diff", stored, V3 / "bernstein.yaml")["changes"] == []
 
 
-@pytest.mark.parametrize(
-    "addition",
-    [
-        {"turnout": {"roles": {"developer": {"permissions": "read"}}}},
-        {"turnout": {"adapters": {"codex": {"permissions": {"read": []}}}}},
-        {"turnout": {"adapters": {"codex": {"env": {"NAME": None}}}}},
-        {"turnout": {"run": {"on_unrecognised": "stop"}}},
-        {"turnout": {"run": {"project_instructions": False}}},
-        {"role_model_policy": {"qa": {"effort": "low"}}},
-    ],
-    ids=str,
-)
-def test_the_first_release_refuses_a_table_that_it_would_misread(site, tmp_path, addition):
-    site.write_policy(policy() | addition)
-    site.run("compile")
-    refusal = site.run("diff", site.table, site.table, program=released.unpack(tmp_path / "old"), code=2)
-    assert "Upgrade Turnout" in refusal.stderr
+SAMPLE, SAMPLE_TIME = DATA / "frozen" / "health-fingerprints-1" / "state.json", 1_798_000_000.0
+SAMPLE_JOBS = [
+    ("quota_exhausted", {}),
+    ("auth", {"ANTHROPIC_API_KEY": "sk-1234"}),
+    ("auth", {"CLAUDE_CONFIG_DIR": "/nonexistent/expired-login"}),
+    ("rate_limited", {"ANTHROPIC_API_KEY": "fake-4f9c2a7e1b8d3650c9e7a1f4b2d8065e"}),
+    ("model_unavailable", {"CLAUDE_CONFIG_DIR": "/nonexistent/second-login"}),
+    ("overloaded", {"ANTHROPIC_BASE_URL": "https://gateway.invalid"}),
+    (None, {"ANTHROPIC_API_KEY": "fake-key-that-works"}),
+]
 
 
-def test_the_first_release_agrees_on_every_setting_that_it_had(site, tmp_path):
-    probe = {"kind": "model_lookup", "base_url": "https://example.invalid", "timeout_seconds": 1.5}
-    adapter = {
-        "probe": probe,
-        "api": "openai",
-        "key_env": ["K"],
-        "aliases": ["a"],
-        "output": "codex",
-        "multi_vendor": True,
-    }
-    run = {"first_output_seconds": 1, "silence_seconds": 2, "timeout_seconds": 3, "max_attempts": 4}
-    state = {"url": "${URL}", "namespace": "ci", "timeout_seconds": 1}
-    site.write_policy(policy(adapters={"acme": adapter}, run=run, state=state, notify=["./page"]))
-    site.run("compile")
-    site.run("compile", "--check", program=released.unpack(tmp_path / "old"))
+@pytest.mark.parametrize("where", ["file", "server"])
+@pytest.mark.parametrize(("cause", "variables"), SAMPLE_JOBS)
+def test_stored_cooldowns_find_their_jobs_and_copies_are_dropped(request, ready, monkeypatch, where, cause, variables):
+    """The sample has a copy of the default login's quota, which would hold for everyone if it were read."""
+    if where == "file":
+        now, file = SAMPLE_TIME + 1, ready.state / "health/default/state.json"
+        file.parent.mkdir(parents=True)
+        shutil.copy(SAMPLE, file)
+    else:  # a server keeps the real time, so the sample's times are moved up to it
+        now, server = time.time(), request.getfixturevalue("redis_server")
+        moved = re.sub(r"\b1798\d{6}\.0", lambda at: str(float(at[0]) - SAMPLE_TIME + now), SAMPLE.read_text())
+        server.client.set("turnout:default:health", moved)
+        monkeypatch.setenv("TURNOUT_STATE_URL", server.url)
+        ready.write_policy(policy(state={"timeout_seconds": 10}))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    router = ready.router(clock=Clock(now))
+    router.route("developer")
+    assert ready.receipts()[0]["probe_results"][0].get("cause") == cause
+    router.hold("codex", seconds=60, reason="incident")
+    written = file.read_bytes() if where == "file" else server.client.get("turnout:default:health")
+    assert (b"quota_exhausted" in written, b"copy for" in written) == (True, False)

@@ -1,8 +1,7 @@
 """What a health store promises, and the stored form of the state.
 
-Turnout 0.1.0 may share the file and the server's key. It refuses a higher `format_version`, drops fields that it does
-not know, and uploads every realm but "host". So a fingerprint has a version of its own, and is appended to a field
-that 0.1.0 keeps: to `model` in a host's entry, whose realm must stay "host", and to `realm` in any other.
+A stored entry has no field for its fingerprint. That is appended to `model` in a host's entry, and to `realm` in any
+other.
 """
 
 import json
@@ -10,13 +9,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from turnout.errors import ConfigError
-from turnout.health.keys import HOST, Key
+from turnout.health.keys import FLEET, HOST, Key
 from turnout.health.machine import Entry, Lease, State
 
 FORMAT = "turnout-health"
 VERSION = 1
 CONNECTED, DEGRADED = "connected", "degraded"
 _JOINT = "\x1f"  # ASCII's unit separator
+# Stored states may hold such copies of one account's outage. Having no fingerprint, they would bench every account.
+_COPY = FLEET, "copy for versions without fingerprints"
 
 Change = Callable[[State, float], State]
 
@@ -58,7 +59,7 @@ def decode(data: bytes, source: str) -> State:
         document = json.loads(data)
         if document["format"] == FORMAT and document["format_version"] > VERSION:
             raise ConfigError(f"{source} was written by a newer Turnout. Upgrade, or use another state.namespace.")
-        return {_key(each): _entry(each) for each in document["entries"]}
+        return {_key(each): _entry(each) for each in document["entries"] if (each["realm"], each["note"]) != _COPY}
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise DamagedState from None
 

@@ -13,7 +13,7 @@ from turnout.base import places, secrets
 from turnout.base.log import warn
 from turnout.base.times import MINUTE, rfc3339
 from turnout.errors import StateError
-from turnout.health import headroom, machine, older, status
+from turnout.health import headroom, machine, status
 from turnout.health.fingerprints import Environment, Environments, Fingerprints
 from turnout.health.keys import ACCOUNT, TRAITS, Key, Target
 from turnout.health.local import LocalStore
@@ -132,7 +132,7 @@ class Health:
     def read(self) -> Snapshot:
         snapshot, (stored, view) = self.store.read(), self._last_read
         if snapshot.state is not stored:
-            self._last_read = _, view = snapshot.state, _view(snapshot.state)
+            self._last_read = _, view = snapshot.state, machine.after_releases(snapshot.state)
         return snapshot._replace(state=view)
 
     def update(self, change: Change) -> Snapshot:
@@ -213,13 +213,9 @@ class Health:
         )
 
 
-def _view(stored: State) -> State:
-    return machine.after_releases(older.without_copies(stored))
-
-
 def _as_routed_by(snapshot: Snapshot) -> Snapshot:
-    return snapshot._replace(state=_view(snapshot.state))
+    return snapshot._replace(state=machine.after_releases(snapshot.state))
 
 
 def _as_stored(change: Change) -> Change:
-    return lambda stored, now: older.with_copies(change(_view(stored), now), stored, now)
+    return lambda stored, now: change(machine.after_releases(stored), now)
