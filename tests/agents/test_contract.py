@@ -104,7 +104,8 @@ def test_its_instruction_files_can_be_found_without_importing_it(name):
 def test_the_schema_and_the_registry_list_every_module():
     schema = json.loads((REPOSITORY / "schema/policy.schema.json").read_text())
     assert set(schema["$defs"]["adapter"]["properties"]["output"]["enum"]) == {"text", *registry.NAMES}
-    assert {file.parent.name for file in PACKAGE.glob("agents/builtin/*/__init__.py")} == set(registry.NAMES)
+    modules = [file for file in PACKAGE.glob("agents/builtin/*.py") if "\nCLI = " in file.read_text()]
+    assert {file.stem for file in modules} == set(registry.NAMES)
 
 
 def words_of_the_code(source):
@@ -120,7 +121,7 @@ def words_of_the_code(source):
 def test_only_its_own_module_names_a_cli():
     # A vendor's variables, HTTP headers and links may bear the same name.
     names = re.compile(rf"(?<![a-z])(?<!x-)({'|'.join(registry.NAMES)})(?![a-z]|_API_KEY|_BASE_URL|-api/docs)", re.I)
-    allowed = {*PACKAGE.glob("agents/builtin/*/*.py"), PACKAGE / "agents/registry.py"}
+    allowed = {*PACKAGE.glob("agents/builtin/*.py"), PACKAGE / "agents/registry.py"}
     files = set(PACKAGE.rglob("*.py")) - allowed
     assert [
         (file.name, word) for file in files for word in words_of_the_code(file.read_text()) if names.search(word)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 if __name__ == "__main__":  # it runs with no site-packages, to start fast
-    sys.path.append(os.path.normpath(f"{__file__}/../../../../.."))
+    sys.path.append(os.path.normpath(f"{__file__}/../../../.."))
 
 from turnout.agents.gate import Gate, Refused, commands_in, files_of
 

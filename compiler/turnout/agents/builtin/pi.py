@@ -1,15 +1,32 @@
-"""Reading pi: its events, and how it words its errors. pi exits 0 after a failed request, so only events show that."""
+"""pi: its command line, and how a rehearsal drives it."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import ClassVar
 
+from turnout.agents import config_files, events, vendors
+from turnout.agents.cli import (
+    Account,
+    Call,
+    Cli,
+    Copy,
+    Draft,
+    Flag,
+    Override,
+    PastSession,
+    Rehearsal,
+    Sessions,
+    Setup,
+    Translation,
+    copy_to,
+    file_of,
+)
 from turnout.agents.events import (
-    COMMAND,
     COMPLETED,
-    EDIT,
     PENDING,
-    READ,
     Activity,
     Complaint,
     Done,
@@ -36,11 +53,249 @@ from turnout.agents.failures import (
     UNREACHABLE,
 )
 from turnout.agents.fields import Document, get, items, mapping, number, text, whole
+from turnout.agents.gate import Gate
+from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, is_superseded, objects_in
 from turnout.agents.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Tools, usage_after
 from turnout.agents.rules import rules
+from turnout.errors import ConfigError
+from turnout.table.settings import EDIT, FULL, READ, Role
+
+# --- Settings and accounts ---
+
+
+_FOLDER_VARIABLE, _DEFAULT_FOLDER = "PI_CODING_AGENT_DIR", "~/.pi/agent"
+
+
+def _last_value(call: Call, flag: str) -> str:
+    return next(reversed(call.values(flag)), "")
+
+
+def _agent_folder(call: Call) -> Path:
+    given = _last_value(call, "--agent-dir")
+    return call.place("", given) if given else call.place(_FOLDER_VARIABLE, _DEFAULT_FOLDER)
+
+
+def _login(call: Call) -> str:
+    """The account's folder, or nothing if it is the default one."""
+    folder = _agent_folder(call)
+    return "" if folder == call.place("", _DEFAULT_FOLDER) else str(folder)
+
+
+# The variables for each vendor's key, of which the first that is set counts. Other vendors use <VENDOR>_API_KEY.
+_KEY_NAMES = {
+    "anthropic": ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_OAUTH_TOKEN", "ANTHROPIC_API_KEY"],
+    "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"],
+    "azure": ["AZURE_OPENAI_API_KEY"],
+    "cloudflare-ai-gateway": ["CLOUDFLARE_API_KEY"],
+    "cloudflare-workers-ai": ["CLOUDFLARE_API_KEY"],
+    "github-copilot": ["COPILOT_GITHUB_TOKEN"],
+    "google": ["GEMINI_API_KEY"],
+    "google-vertex": ["GOOGLE_CLOUD_API_KEY"],
+    "huggingface": ["HF_TOKEN"],
+    "kimi-coding": ["KIMI_API_KEY"],
+    "moonshotai": ["MOONSHOT_API_KEY"],
+    "moonshotai-cn": ["MOONSHOT_API_KEY"],
+    "opencode-go": ["OPENCODE_API_KEY"],
+    "vercel-ai-gateway": ["AI_GATEWAY_API_KEY"],
+}
+# Maps pi's name for a vendor, or for the protocol of a user's own provider, to model_lookup's name for the API.
+_APIS = {
+    "anthropic": "anthropic",
+    "google": "google",
+    "openai": "openai",
+    "anthropic-messages": "anthropic",
+    "google-generative-ai": "google",
+    "openai-completions": "openai_compatible",
+    "openai-responses": "openai_compatible",
+}
+
+
+def _key_names(vendor: str) -> list[str]:
+    return _KEY_NAMES.get(vendor, [f"{vendor.upper().replace('-', '_')}_API_KEY"])
+
+
+def _keys(call: Call) -> list[str]:
+    vendor, _ = _vendor_and_model(call)
+    folder = _agent_folder(call)
+    providers, stored = (
+        get(config_files.read(folder / "models.json"), "providers"),
+        config_files.read(folder / "auth.json"),
+    )
+    if vendor:
+        return [
+            *_key_names(vendor),
+            *config_files.keys_named_in(json.dumps([get(providers, vendor), get(stored, vendor)])),
+        ]
+    # pi then looks for the model at every vendor for which it has a key.
+    usual = [name for each in (*_KEY_NAMES, "openai", "openrouter") for name in _key_names(each)]
+    return [*usual, *config_files.keys_named_in(json.dumps([providers, stored]))]
+
+
+def _account(call: Call) -> Account:
+    vendor, name = _vendor_and_model(call)
+    if not vendor:
+        return Account(login=_login(call), opaque="its model's name does not say the vendor")
+    folder, names = _agent_folder(call), _key_names(vendor)
+    provider = get(config_files.read(folder / "models.json"), "providers", vendor)
+    model = next((each for each in items(provider, "models") if text(each, "id") == name), None)
+    endpoint = text(model, "baseUrl") or text(provider, "baseUrl")
+    # Use the protocol only with an endpoint. Otherwise the probe would send the key to the protocol's vendor.
+    protocol = (text(model, "api") or text(provider, "api")) if endpoint else ""
+    api = _APIS.get(protocol or vendor)
+    found = Account(endpoint, "", _login(call), api, names, version="/v1" * (api == "anthropic"))
+    if key := _last_value(call, "--api-key"):
+        return found._replace(key=key)
+    stored = get(config_files.read(folder / "auth.json"), vendor)
+    if text(stored, "type") == "oauth":
+        return found._replace(opaque="it has a login, not a key")
+    if written := text(stored, "key") or text(provider, "apiKey"):
+        opaque = "its key comes from a command" * written.startswith("!")
+        return found._replace(key=_expanded(written, call), opaque=opaque)
+    variable = next(filter(call.environ.get, names), "")
+    opaque = "it has a login, not a key" * variable.endswith("_OAUTH_TOKEN")
+    return found._replace(key=call.environ.get(variable, ""), bearer=variable.endswith("_AUTH_TOKEN"), opaque=opaque)
+
+
+def _vendor_and_model(call: Call) -> tuple[str, str]:
+    if vendor := _last_value(call, "--provider"):
+        return vendor, call.model.removeprefix(f"{vendor}/")
+    vendor, slash, name = call.model.partition("/")
+    return (vendor, name) if slash else ("", call.model)
+
+
+def _expanded(value: str, call: Call) -> str:
+    """`$NAME` and `${NAME}` are variables, and `$$` and `$!` are escapes."""
+    return re.sub(
+        r"\$(?:([$!])|\{(\w+)\}|([A-Za-z_]\w*))",
+        lambda each: each[1] or call.environ.get(each[2] or each[3], ""),
+        value,
+    )
+
+
+# --- The model that `init` writes ---
+
+
+def _configured_model(call: Call) -> str:
+    folders = (_agent_folder(call), call.folder / ".pi")
+    chosen = config_files.merged(config_files.read(each / "settings.json") for each in folders)
+    vendor, model = text(chosen, "defaultProvider"), text(chosen, "defaultModel")
+    return f"{vendor}/{model}" if vendor and model else model
+
+
+def _offer(inquiry: Inquiry) -> Offer:
+    """pi lists, and picks from, only the models of vendors that it has a key or a login for."""
+    model, table = inquiry.call.model, inquiry.ask(["--list-models"], "").text
+    listed = ["/".join(each) for each in re.findall(r"^(\S+) {2,}(\S+) {2,}\d", table, re.M)]
+    if not listed:
+        return Offer(doubt=NO_LOGIN if table.startswith("No models") else "")
+    if model in listed:
+        return Offer()
+    if "/" not in model:
+        objection = "that does not say the vendor"
+    elif not any(each.partition("/")[0] == model.partition("/")[0] for each in listed):
+        objection = "it has no key or login for that vendor"
+    elif is_superseded(model, listed):
+        objection = "it no longer lists that one"
+    else:
+        return Offer()
+    state = inquiry.ask(["--mode", "rpc", "--no-session"], '{"type": "get_state"}\n')
+    picked = (
+        "/".join(text(each, "data", "model", key) for key in ("provider", "id")) for each in objects_in(state.text)
+    )
+    namesakes = (each for each in listed if each.partition("/")[2] == model)
+    return Offer(next((each for each in (*namesakes, *picked) if each in listed), ""), objection)
+
+
+_MODELS = Models(_configured_model, _offer)
+
+
+# --- Roles ---
+
+
+_TOOLS, _THINKING = Flag(["-t", "--tools"]), Flag(["--thinking"])
+_CHOSEN_TOOLS = Flag([*_TOOLS.spellings, "--builtin-tools", "--no-tools"], yields_to=r"-nb?t\b")
+_READING, _EDITING = ["read", "grep", "find", "ls"], ["edit", "write"]
+
+
+def _apply_role(role: Role, draft: Draft) -> None:
+    if () < draft.call.release < (0, 80, 4):  # the first with the event `agent_settled`
+        raise ConfigError("This release of pi is too old: it does not say when it has finished. Upgrade it.")
+    if role.level in (READ, EDIT):
+        _confine(role, draft)
+    if role.effort:
+        draft.set(_THINKING, role.effort)
+    if role.level in (EDIT, FULL) or role.instructions:
+        gate = Gate([str(draft.call.folder)], role.commands, ["bash"], _EDITING)
+        adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
+        given = {
+            "gate": gate.argv() if role.level == EDIT else None,
+            "tools": ["read", "bash", *_EDITING] if adds_tools else [],
+            "instructions": role.instructions,
+        }
+        draft.file("role.json", json.dumps(given, ensure_ascii=False))
+        source = Path(__file__).with_name("pi_extension.mjs").read_text(encoding="utf-8")
+        draft.add("--extension", draft.file("role.mjs", source))
+
+
+def _confine(role: Role, draft: Draft) -> None:
+    tools = [*_READING, *_EDITING] if role.level == EDIT else _READING
+    draft.set(_TOOLS, ",".join([*tools, "bash"] if role.commands else tools))
+    # An older release would reject the flag, and there the list of tools already leaves out those of MCP servers.
+    lacks_the_flag = () < draft.call.release < (1, 0, 4)
+    if not lacks_the_flag and not any("mcp__" in each for each in _TOOLS.values_in(draft.own_args)):
+        draft.add("--no-mcp")
+
+
+_ROLES = Translation(
+    _apply_role,
+    instruction_files=["AGENTS.md", "CLAUDE.md", "AGENTS.override.md"],
+    flags=[_TOOLS, _THINKING],
+    overrides=[
+        # A wildcard, or a change to its default tools, may bring in any tool.
+        Override(_TOOLS, r"(.*,)?\s*(powershell|\+|-[^-]|(?!\s|mcp__)[^,]*\*).*", breaks=[READ, EDIT], bends=[FULL]),
+        Override(_TOOLS, r"(.*,)?\s*(bash|edit|write)\s*(,.*)?", breaks=[READ], bends=[EDIT, FULL]),
+        Override(_TOOLS, bends=[READ, EDIT, FULL]),
+        Override(Flag(["-x", "--exclude-tools", "--builtin-tools"]), bends=[EDIT, FULL]),
+    ],
+)
+
+
+# --- Sessions ---
+
+
+_SESSION_FILE = "**/*_{}.jsonl"  # pi has a subfolder for each project only in its default session folder
+
+
+def _sessions_folder(call: Call) -> Path:
+    agent = _agent_folder(call)
+    chosen = _last_value(call, "--session-dir") or call.environ.get("PI_CODING_AGENT_SESSION_DIR")
+    for folder in (call.folder / ".pi", agent):
+        with suppress(config_files.Unreadable):  # pi warns of such a file, and goes on without it
+            chosen = chosen or text(config_files.read(folder / "settings.json"), "sessionDir")
+    return call.place("", chosen) if chosen else agent / "sessions"
+
+
+def _resume(draft: Draft, past: PastSession) -> Copy | None:
+    """Names the session by its path. Given an id that it finds under another project, pi would ask on stdin."""
+    copy = copy_to(_sessions_folder(draft.call), past, _SESSION_FILE)
+    draft.add("--session", str(copy.target if copy else file_of(past, _SESSION_FILE)))
+    return copy
+
+
+_SESSIONS = Sessions(
+    _sessions_folder,
+    _resume,
+    # A `Flag` also matches its --no- form, so --session covers --no-session.
+    prevented_by=[Flag(["-c", "--continue", "-r", "--resume", "--session", "--session-id", "--fork"])],
+    not_found="Session file is not a valid|Stored session working directory does not exist",
+)
+
+
+# --- Errors and output ---
+
 
 # fmt: off
-RULES = [
+_RULES = [
     # These come with status 429 or 403, but neither a short wait nor a new login will help.
     *rules(MODEL_UNAVAILABLE, {
         r"is not available on the google ai ultra plan": "gemini-3-pro is not available on the Google AI Ultra plan.",
@@ -130,10 +385,10 @@ class PiReader(Reader):
     opens_an_error = rf"{_STATUS}|No API key found|Response was truncated: "
     reached_the_model = rf"{_STATUS}|Request (was )?aborted|(Provider|Unhandled) (stop|finish)"
     tools: ClassVar[Tools] = {
-        "bash": (COMMAND, "command"),
-        "read": (READ, "path"),
-        "write": (EDIT, "path"),
-        "edit": (EDIT, "path"),
+        "bash": (events.COMMAND, "command"),
+        "read": (events.READ, "path"),
+        "write": (events.EDIT, "path"),
+        "edit": (events.EDIT, "path"),
     }
 
     def __init__(self) -> None:
@@ -286,3 +541,44 @@ def _tool_result(event: Document) -> Iterator[Event]:
 
 def _text_of(message: Document) -> str:
     return "\n".join(text(block, "text") for block in items(message, "content") if get(block, "type") == "text")
+
+
+# --- The whole CLI ---
+
+
+_API_PATHS = {"anthropic": "", "openai": "/v1", "google": "/v1beta"}
+
+
+def _setup(url: str, key: str, model: str) -> Setup | None:
+    vendor = model.partition("/")[0]
+    if vendor not in _API_PATHS:
+        return None
+    models = {"providers": {vendor: {"baseUrl": url + _API_PATHS[vendor]}}}
+    env = {_key_names(vendor)[-1]: key, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+    return Setup({".pi/agent/models.json": json.dumps(models)}, env)
+
+
+CLI = Cli(
+    program="pi",
+    package="@earendil-works/pi-coding-agent",
+    oldest="0.87.1",
+    models=_MODELS,
+    args=["-p", "--model", "{model}", "--mode", "json"],
+    flags=[Flag(["-p", "--print"], False), Flag(["--model"]), Flag(["--mode"])],
+    asks_for_events="--mode json",
+    multi_vendor=True,
+    account=_account,
+    keys=_keys,
+    reader=PiReader,
+    rehearsal=Rehearsal(
+        _setup,
+        write=lambda path, content: ("write", {"path": path, "content": content}),
+        read=lambda path: ("read", {"path": path}),
+        shell=lambda command: ("bash", {"command": command}),
+        leads_away=r"(-e|--extension|--agent-dir|--session-dir)\b",
+    ),
+    roles=_ROLES,
+    sessions=_SESSIONS,
+    rules=_RULES,
+    vendors=vendors.ALL,
+)

@@ -1,15 +1,31 @@
-"""Reading Claude Code: its events, and how it words its errors."""
+"""Claude Code: its command line."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, takewhile
+from pathlib import Path
 from typing import ClassVar
 
+from turnout.agents import config_files, events, schemas, vendors
+from turnout.agents.cli import (
+    Account,
+    Call,
+    Cli,
+    Copy,
+    Draft,
+    Flag,
+    Override,
+    PastSession,
+    Rehearsal,
+    Sessions,
+    Setup,
+    Translation,
+    copy_to,
+)
 from turnout.agents.events import (
-    COMMAND,
-    EDIT,
     PENDING,
-    READ,
     Activity,
     Background,
     Complaint,
@@ -38,11 +54,243 @@ from turnout.agents.failures import (
 )
 from turnout.agents.fields import Document, get, items, mapping, number, text, total, whole
 from turnout.agents.message_stream import MessageStreamReader, said_in
+from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer
 from turnout.agents.reader import STOPPED_ON_A_CALL, Tools, is_prose, plan
 from turnout.agents.rules import classes, matching_rule, rules
+from turnout.base.checkouts import linked_worktree, up_to_the_top
+from turnout.table.settings import EDIT, FULL, READ, Role
+
+# --- Settings and accounts ---
+
+
+_SHARED_SETTINGS, _LOCAL_SETTINGS = ".claude/settings.json", ".claude/settings.local.json"
+
+
+def _user_file(call: Call) -> Path:
+    return call.place("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+
+
+def _repository_file(call: Call) -> Path:
+    """The local settings at the top of the main worktree. They apply in every subfolder and every linked worktree."""
+    top = up_to_the_top(call.folder)[-1]
+    linked = linked_worktree(str(top))
+    return Path(linked.main if linked and linked.main and linked.top == os.path.realpath(top) else top, _LOCAL_SETTINGS)
+
+
+def _settings_in_flags(call: Call) -> Iterator[tuple[Path, Document]]:
+    """Each use of --settings: the folder that its paths are relative to, and what it holds."""
+    for given in call.values("--settings"):
+        if given.lstrip().startswith("{"):
+            yield call.folder, config_files.parsed(given, "--settings")
+        else:
+            yield (call.folder / given).parent, config_files.read(call.folder / given)
+
+
+def _layers(call: Call) -> list[Document]:
+    files = [
+        _user_file(call),
+        call.folder / _SHARED_SETTINGS,
+        *dict.fromkeys([call.folder / _LOCAL_SETTINGS, _repository_file(call)]),
+    ]
+    return [*map(config_files.read, files), *(given for _, given in _settings_in_flags(call))]
+
+
+def _keys(call: Call) -> list[str]:
+    settings = config_files.merged(_layers(call))
+    names = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
+    names += ["ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_AWS_API_KEY"]
+    if {"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE"} & {*call.environ, *mapping(settings, "env")}:
+        names.append("AWS_BEARER_TOKEN_BEDROCK")
+    return [*names, *config_files.keys_named_in(text(settings, "apiKeyHelper"))]
+
+
+def _account(call: Call) -> Account:
+    layers = _layers(call)
+    settings = config_files.merged(layers)
+    environ = {**call.environ, **{name: str(value) for name, value in mapping(settings, "env").items()}}
+    login = call.login("CLAUDE_CONFIG_DIR", "~/.claude")
+    clouds = ("BEDROCK", "MANTLE", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
+    if cloud := next((c for c in clouds if environ.get(f"CLAUDE_CODE_USE_{c}", "0") not in ("", "0", "false")), None):
+        prefixes = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER", "ANTHROPIC_", "GOOGLE_APPLICATION_")
+        identity = " ".join(environ[name] for name in sorted(environ) if name.startswith(prefixes))
+        region = environ.get("AWS_REGION") or environ.get("CLOUD_ML_REGION", "")
+        return Account(f"{cloud} {region}", identity, login, opaque=f"CLAUDE_CODE_USE_{cloud} is set")
+    names = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+    name = next(filter(environ.get, chain(names, ["CLAUDE_CODE_OAUTH_TOKEN"])), "")
+    opaque = "it has a login token, not a key" if name == "CLAUDE_CODE_OAUTH_TOKEN" else ""
+    if not name and (helper := text(settings, "apiKeyHelper")):
+        # A project's own helper, such as `cat .key`, may give another key in another project.
+        where = "" if helper == text(layers[0], "apiKeyHelper") else f" in {call.folder}"
+        login, opaque = f"{login} {helper}{where}", "its key comes from apiKeyHelper"
+    endpoint, key = environ.get("ANTHROPIC_BASE_URL", ""), environ.get(name, "")
+    return Account(endpoint, key, login, "anthropic", names, name == names[0], opaque, "/v1")
+
+
+# --- The model that `init` writes ---
+
+
+# The command is answered locally. The first event names the model that Claude Code would really use.
+_WHICH_MODEL = ["-p", "/model", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
+
+
+def _configured_model(call: Call) -> str:
+    in_the_project = [call.folder / _SHARED_SETTINGS, call.folder / _LOCAL_SETTINGS, _repository_file(call)]
+    chosen = config_files.merged(map(config_files.read, [_user_file(call), *in_the_project]))
+    return text(chosen, "env", "ANTHROPIC_MODEL") or call.environ.get("ANTHROPIC_MODEL") or text(chosen, "model")
+
+
+def _offer(inquiry: Inquiry) -> Offer:
+    model, account = inquiry.call.model, inquiry.account
+    has_a_login = account.key or account.opaque or inquiry.ask(["auth", "status"], "").document.get("loggedIn", True)
+    offer = Offer(doubt="" if has_a_login else NO_LOGIN)
+    # On its own it swaps a retired model for another, which a job forbids. A cloud's name for it is no swap.
+    if model.startswith("claude-"):
+        used = text(inquiry.ask([*_WHICH_MODEL, "--model", model], "").document, "model")
+        if used.startswith("claude-") and not used.startswith(model.partition("[")[0]):
+            return offer._replace(objection="it no longer runs that model")
+    return offer
+
+
+_MODELS = Models(_configured_model, _offer, aliases=["opus", "sonnet"], maker="claude")
+
+
+# --- Roles ---
+
+
+_MODE = Flag(["--permission-mode"], yields_to="--dangerously-skip-permissions")
+_TOOLS, _EFFORT, _SCHEMA = Flag(["--tools"]), Flag(["--effort"]), Flag(["--json-schema"])
+_APPENDED, _APPENDED_FILE = Flag(["--append-system-prompt"]), Flag(["--append-system-prompt-file"])
+_ALLOWED, _DISALLOWED = Flag(["--allowedTools"]), Flag(["--disallowedTools"])
+_HARMLESS = ["Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "TaskCreate", "TaskUpdate", "TaskList"]
+
+
+def _apply_role(role: Role, draft: Draft) -> None:
+    if role.level == FULL:  # bypassPermissions refuses to run as root
+        draft.set(_MODE, "acceptEdits")
+        draft.add("--allowedTools", "Bash,Monitor,Edit,Read,WebFetch,WebSearch")
+    elif role.level:
+        _confine(role, draft)
+    if role.effort:
+        draft.set(_EFFORT, role.effort)
+    if schema := schemas.for_a_tool(role.output_schema):
+        draft.set(_SCHEMA, schema)
+    if role.instructions:
+        theirs = [*draft.take(_APPENDED), *(_text_in(draft.call.folder / name) for name in draft.take(_APPENDED_FILE))]
+        draft.add(_APPENDED_FILE.spellings[0], draft.file("instructions.md", "\n\n".join([*theirs, role.instructions])))
+
+
+def _confine(role: Role, draft: Draft) -> None:
+    """Enforces `read` or `edit`. The mode is dontAsk, because acceptEdits would also allow `rm`, `mv` and `sed`."""
+    writing = ["Edit", "Write", "NotebookEdit"] if role.level == EDIT else []
+    draft.set(_MODE, "dontAsk")
+    draft.set(_TOOLS, ",".join([*_HARMLESS, *writing, *["Bash"] * bool(role.commands)]))
+    draft.add("--strict-mcp-config")
+    if writing:
+        # One slash stands for the folder in which Claude Code started, whereas `./` would follow each `cd`.
+        rules = ["Edit(/**)", *(f"Bash({each} *)" for each in role.commands)]
+        draft.add("--allowedTools", ",".join(rules))
+        # Only a managed setting makes Claude Code ignore what the user's and the project's settings allow.
+        managed = {
+            "allowManagedPermissionRulesOnly": True,
+            "permissions": {"allow": [*rules, *_ALLOWED.values_in(draft.own_args)], "deny": [*_denials(draft.call)]},
+            "sandbox": {"autoAllowBashIfSandboxed": False},
+        }
+        draft.add("--managed-settings", json.dumps(managed))
+
+
+def _denials(call: Call) -> Iterator[str]:
+    """The denials in the user's settings and flags. The managed setting turns them off, so it must repeat them.
+
+    An `ask` rule counts as a denial, since nobody is there to answer.
+    """
+    user_file = _user_file(call)
+    files = config_files.upwards(call.folder, _SHARED_SETTINGS, _LOCAL_SETTINGS)
+    places = [(user_file.parent, user_file)]
+    places += [(file.parents[1], file) for file in files if file.parent != call.place("", "~/.claude")]
+    places += [(call.folder, _repository_file(call))]
+    sources = [*((base, config_files.read(file)) for base, file in dict.fromkeys(places)), *_settings_in_flags(call)]
+    for base, found in sources:
+        for rule in map(str, [*items(found, "permissions", "deny"), *items(found, "permissions", "ask")]):
+            yield from _anchored(rule, base, call.folder)
+    for index, argument in enumerate(call.args):
+        if _DISALLOWED.is_spelt(argument):
+            values = [argument.partition("=")[2], *takewhile(lambda each: each[:1] != "-", call.args[index + 1 :])]
+            yield from re.findall(r"[\w*-]+(?:\([^)]*\))?", " ".join(values))
+
+
+def _anchored(rule: str, base: Path, folder: Path) -> list[str]:
+    """The rule with an absolute path, which takes two slashes. `base` is the folder of its settings."""
+    found = re.fullmatch(r"(Read|Edit|Write)\((/(?!/)|\./|(?![/~]|\.\.))(.+)\)", rule)
+    if not found:
+        return [rule]
+    tool, start, path = found.groups()
+    literal = re.sub(r"[\\*?[\]]", r"\\\g<0>", str(base if start == "/" else folder))
+    if start == "/":
+        return [f"{tool}(/{literal}/{path})"]
+    # A relative path follows each `cd`, and would then no longer guard the file in the job's folder.
+    return [rule, f"{tool}(/{literal}/{path if '/' in path.rstrip('/') else f'**/{path}'})"]
+
+
+def _text_in(file: Path) -> str:
+    return str(config_files.read(file, lambda text: {"text": text}).get("text", ""))
+
+
+_ROLES = Translation(
+    _apply_role,
+    instruction_files=["CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"],
+    flags=[_EFFORT, _SCHEMA],
+    overrides=[
+        Override(_MODE, "dontAsk|manual|default", bends=[FULL]),
+        Override(_MODE, "plan", bends=[READ, EDIT, FULL]),
+        Override(_MODE, breaks=[EDIT]),  # under `read`, the agent has no tool that another mode could allow
+        Override(Flag(["--dangerously-skip-permissions"], False), breaks=[EDIT]),
+        Override(_TOOLS, breaks=[READ, EDIT], bends=[FULL]),
+        Override(_ALLOWED, r"mcp__[\w*-]+|WebSearch|WebFetch(\([^()]*\))?"),
+        Override(_ALLOWED, breaks=[EDIT]),
+        Override(Flag(["--managed-settings"]), breaks=[EDIT]),
+        Override(Flag(["--permission-prompt-tool"]), breaks=[EDIT]),
+        Override(Flag(["--add-dir"]), bends=[EDIT]),
+        Override(Flag(["--settings"]), bends=[EDIT]),
+        Override(Flag(["--mcp-config"]), bends=[READ, EDIT]),
+        Override(Flag(["--restricted"], False), bends=[FULL]),
+    ],
+)
+
+
+# --- Sessions ---
+
+
+_SESSION_FILE = "*/{}.jsonl"
+
+
+def _sessions_folder(call: Call) -> Path:
+    return call.place("CLAUDE_CONFIG_DIR", "~/.claude") / "projects"
+
+
+def _resume(draft: Draft, past: PastSession) -> Copy | None:
+    draft.add("--resume", past.id)
+    draft.set(Flag(["--allow-account-switch"], False))  # the key may have changed, even with the same login folder
+    if draft.instructions:  # without this flag, Claude Code keeps the session's first system prompt
+        draft.set(Flag(["--system-prompt-snapshot"]), "off")
+    return copy_to(_sessions_folder(draft.call), past, _SESSION_FILE)
+
+
+_SESSIONS = Sessions(
+    _sessions_folder,
+    _resume,
+    prevented_by=[
+        Flag(["-r", "--resume", "-c", "--continue", "--session-id", "--fork-session", "--from-pr", "--teleport"]),
+        Flag(["-w", "--worktree"], yields_to="--no-session-persistence"),
+    ],
+    not_found="No conversation found",
+)
+
+
+# --- Errors and output ---
+
 
 # fmt: off
-RULES = [
+_RULES = [
     *rules(AUTH, {
         r"another claude code process is refreshing":
             "Failed to refresh OAuth token: another Claude Code process is refreshing it",
@@ -170,12 +418,12 @@ class ClaudeReader(MessageStreamReader):
     reached_the_model = r"API Error"
     input_tokens = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     tools: ClassVar[Tools] = {
-        "Bash": (COMMAND, "command"),
-        "Monitor": (COMMAND, "command"),
-        "Read": (READ, "file_path"),
-        "Write": (EDIT, "file_path"),
-        "Edit": (EDIT, "file_path"),
-        "NotebookEdit": (EDIT, "notebook_path"),
+        "Bash": (events.COMMAND, "command"),
+        "Monitor": (events.COMMAND, "command"),
+        "Read": (events.READ, "file_path"),
+        "Write": (events.EDIT, "file_path"),
+        "Edit": (events.EDIT, "file_path"),
+        "NotebookEdit": (events.EDIT, "notebook_path"),
     }
 
     def __init__(self) -> None:
@@ -318,7 +566,7 @@ class ClaudeReader(MessageStreamReader):
         return ended_on_one and (bool(self._open_calls) or not self.shows_its_calls)
 
     def error_on_stdout(self, stdout: str, *, failed: bool) -> bool:
-        if failed and not is_prose(stdout) and (re.match(_OPENINGS, stdout) or matching_rule(RULES, stdout[:80])):
+        if failed and not is_prose(stdout) and (re.match(_OPENINGS, stdout) or matching_rule(_RULES, stdout[:80])):
             return True
         return super().error_on_stdout(stdout, failed=failed)
 
@@ -398,3 +646,53 @@ def _family_in(window: str) -> str:
     """
     family = re.search(r"_(opus|sonnet|haiku|fable)", window.replace("overage_included", "fable"))
     return family[1] if family else ""
+
+
+# --- The whole CLI ---
+
+
+def _setup(url: str, key: str, model: str) -> Setup:
+    env = {"ANTHROPIC_API_KEY": key, "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    return Setup({}, env)
+
+
+CLI = Cli(
+    program="claude",
+    package="@anthropic-ai/claude-code",
+    oldest="2.1.308",
+    models=_MODELS,
+    args=[
+        *["-p", "--model", "{model}", "--permission-mode", "acceptEdits"],
+        *["--output-format", "stream-json", "--verbose", "--include-partial-messages"],
+    ],
+    flags=[
+        Flag(["--model"]),
+        _MODE,
+        Flag(["--output-format"]),
+        Flag(["--include-partial-messages"], False, yields_to="--output-format[ =](?!stream-json)"),
+    ],
+    asks_for_events="stream-json",
+    env={
+        "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+        "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
+        "CLAUDECODE": None,  # some releases refuse to start inside another session
+    },
+    aliases=["best", "default", "fable", "haiku", "opus", "opusplan", "sonnet"],
+    model_suffix="[1m]",
+    account=_account,
+    keys=_keys,
+    reader=ClaudeReader,
+    rehearsal=Rehearsal(
+        _setup,
+        write=lambda path, content: ("Write", {"file_path": path, "content": content}),
+        read=lambda path: ("Read", {"file_path": path}),
+        shell=lambda command: ("Bash", {"command": command}),
+        leads_away=r"--(settings|mcp-config|plugin-\w+|agents?|remote\S*|cloud|teleport|chrome|ide)\b",
+    ),
+    roles=_ROLES,
+    sessions=_SESSIONS,
+    rules=_RULES,
+    session_file=lambda call, session: (_sessions_folder(call), _SESSION_FILE.format(session)),
+    reports_headroom=True,
+    vendors=[*vendors.ANTHROPIC, *vendors.ALIBABA, *vendors.AMAZON, *vendors.GOOGLE, *vendors.COMPATIBLE],
+)

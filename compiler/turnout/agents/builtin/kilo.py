@@ -1,23 +1,53 @@
-"""Reading Kilo: what it adds to opencode's events and errors."""
+"""Kilo, a fork of opencode. What the two share is in `step_family`."""
 
+import re
 from collections.abc import Iterable
 
+from turnout.agents import config_files
+from turnout.agents.builtin import opencode
+from turnout.agents.cli import Call
 from turnout.agents.events import Background, Complaint, Done, Error, Event, Session
-from turnout.agents.failures import (
-    AUTH,
-    LAUNCH_FAILED,
-    MODEL,
-    OVERLOADED,
-    QUOTA,
-    TASK_FAILED,
-    UNREACHABLE,
-)
+from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL, OVERLOADED, QUOTA, TASK_FAILED, UNREACHABLE
 from turnout.agents.fields import Document, get, text
 from turnout.agents.rules import rules
-from turnout.agents.step_family import reader
+
+# --- Settings and accounts ---
+
+
+_FILES, _FOLDERS = ["opencode.jsonc", "opencode.json", "kilo.jsonc", "kilo.json"], [".kilo", ".kilocode"]
+_PROTECTED = ["AGENTS.md", *_FILES, *(f"{above}{folder}/*" for folder in _FOLDERS for above in ("", "*/"))]
+
+
+def _ignored_files(call: Call) -> Document:
+    """The permission rules that Kilo makes of its ignore files."""
+    files = (call.place("HOME", "~") / ".kilocode/.kilocodeignore", call.folder / ".kilocodeignore")
+    lines = [line for file in files for line in config_files.read(file, lambda text: dict.fromkeys(text.splitlines()))]
+    rules = {}
+    for line in sorted((each.strip() for each in lines), key=lambda each: each.startswith("!")):
+        if line and not line.startswith("#"):
+            pattern = re.sub(r"/(\*\*)?$", "/*", line.removeprefix("!")).removeprefix("/").replace("**/", "*")
+            rules[pattern] = "allow" if line.startswith("!") else "deny"
+    return {"permission": {"read": rules, "edit": rules}} if rules else {}
+
+
+_BRAND = opencode.Brand(
+    "kilo",
+    _FILES,
+    _FOLDERS,
+    editing_agent=("code", "build"),
+    reading_agents=("plan", "ask", "orchestrator"),
+    asks_before_editing=_PROTECTED,
+    older_settings=_ignored_files,
+    always_lists_its_own=True,
+    offline_env={"KILO_TELEMETRY_LEVEL": "off"},
+)
+
+
+# --- Errors and output ---
+
 
 # fmt: off
-RULES = [
+_RULES = [
     # Kilo's gateway sends these under 401 or 429. They bench only the model, as a free model may still work.
     *rules(AUTH, {
         r"PAID_MODEL_AUTH_REQUIRED": '{"error":{"code":"PAID_MODEL_AUTH_REQUIRED"}}',
@@ -27,7 +57,7 @@ RULES = [
         r"(PROMOTION_MODEL_LIMIT_REACHED|promotion limit reached)": '{"code":"PROMOTION_MODEL_LIMIT_REACHED"}',
         r"sign up (for free )?to (continue|keep going)": "Sign up for free to continue and explore 500 other models.",
     }, MODEL, decisive=True),
-    *reader.RULES,
+    *opencode.RULES,
     *rules(AUTH, {
         r"reauthenticate with the": "Please reauthenticate with the copilot provider to ensure your credentials",
         r"rejected this api key": "Google Gemini rejected this API key. Check its type and status in Google AI Studio.",
@@ -61,9 +91,9 @@ RULES = [
 # fmt: on
 
 
-class KiloReader(reader.StepReader):
+class KiloReader(opencode.OpencodeReader):
     log_line = r"timestamp=|(DEBUG|INFO|WARN|ERROR) +\d{4}-\d\d-\d\dT"
-    noise = f"{reader.StepReader.noise}|{log_line}"
+    noise = f"{opencode.OpencodeReader.noise}|{log_line}"
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,3 +116,18 @@ class KiloReader(reader.StepReader):
             self._background_tasks += 1
             events.append(Background(self._background_tasks))
         return events
+
+
+# --- The whole CLI ---
+
+
+CLI = opencode.cli_of(_BRAND, package="@kilocode/cli", oldest="7.7.2")._replace(
+    env={
+        # Otherwise Kilo hands the job to a running daemon, which lacks this launch's role and key, and outlives it.
+        "KILO_NO_DAEMON": "1",
+        # When a snapshot takes over 10 seconds, Kilo asks what to do, and by default waits two minutes in silence.
+        "KILO_SNAPSHOT_TURN_TIMEOUT_MS": "15000",
+    },
+    reader=KiloReader,
+    rules=_RULES,
+)
