@@ -53,7 +53,7 @@ LEVELS = {
     ("claude", "read"): f"--permission-mode dontAsk --tools {TOOLS} --strict-mcp-config",
     ("claude", "edit"): f"--permission-mode dontAsk --tools {TOOLS},Edit,Write,NotebookEdit,Bash --strict-mcp-config"
     f" --allowedTools '{','.join(RULES)}' --managed-settings '{json.dumps(MANAGED)}'",
-    ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Health,Edit,Read,WebFetch,WebSearch",
+    ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Monitor,Edit,Read,WebFetch,WebSearch",
     ("codex", "full"): "--sandbox danger-full-access",
     ("gemini", "read"): f"--approval-mode default --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "edit"): f"--approval-mode auto_edit --allowed-mcp-server-names turnout-allows-none {POLICIES}",
