@@ -9,7 +9,7 @@ import pytest
 from support.site import REPOSITORY
 from support.streams import NOW, RUNS, events_of, from_session_file, recording
 from turnout import classify
-from turnout.agents import registry, rules, vendors, wordings
+from turnout.agents import registry, rules
 from turnout.agents.adapters import Adapters
 from turnout.agents.events import (
     COMMAND,
@@ -23,17 +23,18 @@ from turnout.agents.events import (
     ToolResult,
     Usage,
 )
+from turnout.agents.rules import common, vendors
 
 PACKAGE = REPOSITORY / "compiler" / "turnout"
 each_cli = pytest.mark.parametrize("name", registry.NAMES)
-ALL_RULES = [*vendors.ALL, *wordings.COMMON, *wordings.BROKEN_INSTALL]
+ALL_RULES = [*vendors.ALL, *common.COMMON, *common.BROKEN_INSTALL]
 ALL_RULES += [rule for name in registry.NAMES for rule in registry.get(name).rules]
 
 
 @pytest.mark.parametrize("name", [*registry.NAMES, "any-other"])
 def test_each_rule_claims_its_example_and_no_earlier_rule_does(name):
     adapter = Adapters({})[name]
-    own = [*adapter.wordings()] if adapter.speaks else [*vendors.ALL, *wordings.COMMON]
+    own = [*adapter.wordings()] if adapter.speaks else [*vendors.ALL, *common.COMMON]
     assert [rule.example for rule in own if rules.matching_rule(own, rule.example) is not rule] == []
     verdicts = {rule: rules.judge(Complaint(rule.example), (), own, NOW) for rule in own}
     assert [rule.example for rule, verdict in verdicts.items() if verdict.kind != (rule.kind or "task_failed")] == []

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from turnout.agents.resets import reset_time
+from turnout.agents.rules.resets import reset_time
 from turnout.base.times import parse_moment, rfc3339_or_none
 
 NOW = parse_moment("2026-03-28T12:00:00Z")  # a Saturday; Europe's clocks change that night

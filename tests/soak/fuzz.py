@@ -11,7 +11,8 @@ import atheris
 
 with atheris.instrument_imports(include=["turnout"]):
     from turnout import ConfigError, classify
-    from turnout.agents import registry, resets
+    from turnout.agents import registry
+    from turnout.agents.rules import resets
     from turnout.attempt import verdict  # noqa: F401 - imported here to be instrumented
     from turnout.audit.outages import history
     from turnout.audit.verify import Verifier

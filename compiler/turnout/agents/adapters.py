@@ -80,9 +80,10 @@ class Adapter(NamedTuple):
         return self.speaks.reader() if self.speaks else TextReader()
 
     def wordings(self) -> Iterable[Rule]:
-        from turnout.agents import text, wordings
+        from turnout.agents import text
+        from turnout.agents.rules import common
 
-        return (*self.speaks.rules, *self.speaks.vendors, *wordings.COMMON) if self.speaks else text.all_rules()
+        return (*self.speaks.rules, *self.speaks.vendors, *common.COMMON) if self.speaks else text.all_rules()
 
     def arguments(self, model: str | None) -> list[str]:
         """The arguments with the model filled in. With no model, the placeholder and its flag are left out."""

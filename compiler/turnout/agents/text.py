@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from turnout.agents import registry, vendors, wordings
+from turnout.agents import registry
 from turnout.agents.events import Complaint, Event, Retry
 from turnout.agents.reader import Reader, is_prose
-from turnout.agents.rules import Rule
+from turnout.agents.rules import Rule, common, vendors
 
 _RETRY_NOTICE = r"(?i)(\S+: )?(api )?error\b.*\b(retrying|reconnecting)\b"
 _LINES_TRUSTED = 3
@@ -31,7 +31,7 @@ class TextReader(Reader):
 
 
 def all_rules() -> Iterator[Rule]:
-    yield from (*vendors.ALL, *wordings.COMMON)
+    yield from (*vendors.ALL, *common.COMMON)
     for name in registry.NAMES:
         yield from registry.get(name).rules
 

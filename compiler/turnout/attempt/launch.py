@@ -14,7 +14,7 @@ from turnout.agents.failures import LAUNCH_FAILED, MODEL, MODEL_UNAVAILABLE, TAS
 from turnout.agents.models import leaves_the_choice
 from turnout.agents.prepare import deliver, prepare
 from turnout.agents.rules import matching_rule
-from turnout.agents.wordings import REJECTED_FLAG
+from turnout.agents.rules.common import REJECTED_FLAG
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, with_exact_reset
 from turnout.attempt.resuming import Resuming, failed

@@ -8,8 +8,8 @@ import re
 from typing import NamedTuple
 
 from turnout.agents.failures import AUTH, Verdict
-from turnout.agents.notices import notice_in
 from turnout.agents.reader import is_prose
+from turnout.agents.rules.notices import notice_in
 
 # A CLI that goes on by itself, with a login that it finds after all, does so within this time.
 _SECONDS_TO_GO_ON, _SECONDS_IF_IN_DOUBT = 5.0, 20.0

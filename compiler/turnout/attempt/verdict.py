@@ -5,9 +5,9 @@ from dataclasses import replace
 from turnout.agents import rules
 from turnout.agents.events import Complaint
 from turnout.agents.failures import LAUNCH_FAILED, OK, OVERLOADED, TASK_FAILED, TIMEOUT, Verdict
-from turnout.agents.notices import notice_in
 from turnout.agents.reader import STOPPED_ON_A_CALL, is_prose
-from turnout.agents.wordings import BROKEN_INSTALL, REJECTED_FLAG
+from turnout.agents.rules.common import BROKEN_INSTALL, REJECTED_FLAG
+from turnout.agents.rules.notices import notice_in
 from turnout.attempt.output import opens_with_rule
 from turnout.attempt.transcript import Transcript
 

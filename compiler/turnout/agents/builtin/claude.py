@@ -8,7 +8,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 from typing import ClassVar
 
-from turnout.agents import config_files, events, schemas, vendors
+from turnout.agents import config_files, events, schemas
 from turnout.agents.cli import (
     Account,
     Call,
@@ -56,7 +56,7 @@ from turnout.agents.fields import Document, get, items, mapping, number, text, t
 from turnout.agents.message_stream import MessageStreamReader, said_in
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer
 from turnout.agents.reader import STOPPED_ON_A_CALL, Tools, is_prose, plan
-from turnout.agents.rules import classes, matching_rule, rules
+from turnout.agents.rules import classes, matching_rule, rules, vendors
 from turnout.base.checkouts import linked_worktree, up_to_the_top
 from turnout.table.settings import EDIT, FULL, READ, Role
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.agents import config_files, events, schemas, vendors
+from turnout.agents import config_files, events, schemas
 from turnout.agents.builtin import codex_hook
 from turnout.agents.cli import (
     Account,
@@ -57,7 +57,7 @@ from turnout.agents.fields import Document, get, items, mapping, number, text, w
 from turnout.agents.gate import files_of
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, is_superseded
 from turnout.agents.reader import Reader, closing_error
-from turnout.agents.rules import rules
+from turnout.agents.rules import rules, vendors
 from turnout.base.checkouts import git_folders
 from turnout.table.settings import EDIT, FULL, READ, Role
 

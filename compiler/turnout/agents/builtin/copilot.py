@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from turnout.agents import config_files, events, vendors
+from turnout.agents import config_files, events
 from turnout.agents.cli import (
     Account,
     Call,
@@ -60,7 +60,7 @@ from turnout.agents.fields import Document, get, items, mapping, number, text, t
 from turnout.agents.gate import Gate, files_of
 from turnout.agents.models import Inquiry, Models, Offer, Unusable
 from turnout.agents.reader import STOPPED_ON_A_CALL, Reader, plan
-from turnout.agents.rules import classes, rules, status_of
+from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.base.checkouts import up_to_the_top
 from turnout.base.times import parse_moment
 from turnout.table.settings import EDIT, FULL, READ, Role

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from turnout.agents import config_files, events, vendors
+from turnout.agents import config_files, events
 from turnout.agents.cli import (
     Account,
     Call,
@@ -28,7 +28,7 @@ from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL_UNAVAILABLE, OVER
 from turnout.agents.fields import Document, get, items, mapping, text, whole
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, Unusable
 from turnout.agents.reader import NO_REPLY_TO_A_TOOL, Reader, Tools, plan, tokens_written
-from turnout.agents.rules import classes, rules, status_of
+from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall
 
 # --- Settings and accounts ---

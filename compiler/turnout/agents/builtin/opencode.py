@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from turnout.agents import config_files, events, vendors
+from turnout.agents import config_files, events
 from turnout.agents.cli import (
     REDIRECTIONS,
     Account,
@@ -46,7 +46,7 @@ from turnout.agents.fields import Document, get, items, mapping, number, text, w
 from turnout.agents.gate import Gate
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, conformance, is_superseded, objects_in
 from turnout.agents.reader import Reader, Tools, closing_error, plan, usage_after
-from turnout.agents.rules import rules
+from turnout.agents.rules import rules, vendors
 from turnout.base.checkouts import is_a_checkout
 from turnout.table.settings import EDIT, FULL, READ, Role
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from turnout.agents import config_files, events, vendors
+from turnout.agents import config_files, events
 from turnout.agents.cli import (
     Account,
     Call,
@@ -56,7 +56,7 @@ from turnout.agents.fields import Document, get, items, mapping, number, text, w
 from turnout.agents.gate import Gate
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, is_superseded, objects_in
 from turnout.agents.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Tools, usage_after
-from turnout.agents.rules import rules
+from turnout.agents.rules import rules, vendors
 from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from turnout.agents import config_files, events, schemas, vendors
+from turnout.agents import config_files, events, schemas
 from turnout.agents.cli import (
     REDIRECTIONS,
     Account,
@@ -34,7 +34,7 @@ from turnout.agents.gate import Gate
 from turnout.agents.message_stream import MessageStreamReader, blocks, said_in
 from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, Unusable
 from turnout.agents.reader import Tools, plan, tokens_written
-from turnout.agents.rules import rules
+from turnout.agents.rules import rules, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 # --- Settings and accounts ---

@@ -11,7 +11,7 @@ from turnout.agents.failures import (
     UNREACHABLE,
 )
 from turnout.agents.rules import rules
-from turnout.agents.task_wordings import AT_A_LIMIT, BAD_ATTACHMENT, MALFORMED, PROBABLY_TOO_LONG, REFUSED, TOO_LONG
+from turnout.agents.rules.task import AT_A_LIMIT, BAD_ATTACHMENT, MALFORMED, PROBABLY_TOO_LONG, REFUSED, TOO_LONG
 
 # fmt: off
 # These two lists are also tried on earlier lines of stderr, as a help text or a stack trace may follow the error.

@@ -106,7 +106,7 @@ _NAMES_A_MODEL = (
 
 def judge(complaint: Complaint, declared: Declared, wordings: Iterable[Rule], now: float) -> Verdict:
     """The verdict on a complaint. One that nothing recognises is `task_failed`, with `certain` false."""
-    from turnout.agents.resets import reset_time  # imported here, as its patterns would slow routing's start
+    from turnout.agents.rules.resets import reset_time  # imported here, as its patterns would slow routing's start
 
     message = " ".join(complaint.text[:LONGEST_MESSAGE].split())
     evidence = f"{message} {complaint.detail[:LONGEST_MESSAGE]} {_words_of_a_page(complaint)}".strip()
