@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents import registry
 from turnout.agents.cli import MODEL_PLACEHOLDER, Account, Call, Cli, Override, Sessions
 from turnout.agents.config_files import Unreadable
-from turnout.agents.reader import Reader
+from turnout.agents.events import Complaint, Event, Retry
+from turnout.agents.reader import Reader, is_prose
 from turnout.agents.rules import Rule
 from turnout.base import secrets
 from turnout.table.settings import EDIT, READ, Definition, Role, Shortfall
@@ -75,15 +77,14 @@ class Adapter(NamedTuple):
         return self.reserve > 0 or self.overage == AVOID
 
     def reader(self) -> Reader:
-        from turnout.agents.text import TextReader
-
-        return self.speaks.reader() if self.speaks else TextReader()
+        return self.speaks.reader() if self.speaks else _TextReader()
 
     def wordings(self) -> Iterable[Rule]:
-        from turnout.agents import text
-        from turnout.agents.rules import common
+        from turnout.agents.rules import common, vendors  # imported here, as routing judges no error
 
-        return (*self.speaks.rules, *self.speaks.vendors, *common.COMMON) if self.speaks else text.all_rules()
+        if self.speaks:
+            return (*self.speaks.rules, *self.speaks.vendors, *common.COMMON)
+        return chain(vendors.ALL, common.COMMON, (rule for name in registry.NAMES for rule in registry.get(name).rules))
 
     def arguments(self, model: str | None) -> list[str]:
         """The arguments with the model filled in. With no model, the placeholder and its flag are left out."""
@@ -110,8 +111,7 @@ class Adapter(NamedTuple):
 
     def shortfalls(self, role: Role) -> Iterable[Shortfall]:
         """The role's settings that this adapter cannot enforce, or enforces only in part. No I/O."""
-
-        return list(shortfalls(self, role))
+        return list(_shortfalls(self, role))
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         own = {
@@ -230,11 +230,39 @@ def _programs() -> Mapping[str, str]:
     return programs
 
 
+_RETRY_NOTICE = r"(?i)(\S+: )?(api )?error\b.*\b(retrying|reconnecting)\b"
+_LINES_TRUSTED = 3
+
+
+class _TextReader(Reader):
+    """Reads a program that Turnout does not know, and that may wrap any CLI and any vendor."""
+
+    lines_in_an_error = 1
+
+    def stderr(self, line: str) -> Iterable[Event]:
+        return [Retry(Complaint(line))] if re.match(_RETRY_NOTICE, line) else []
+
+    def last_error(self, stderr: Sequence[str], stdout: str, *, killed: bool) -> str | None:
+        """Looks only at the last few lines of stderr, as an unknown program may print anything before them."""
+        lines = self.without_noise(stderr)
+        for reader in _built_in_readers() if lines else ():
+            lines = reader.without_noise(lines)
+        return super().last_error(lines[-_LINES_TRUSTED:], stdout, killed=killed)
+
+    def error_on_stdout(self, stdout: str, *, failed: bool) -> bool:
+        could_be_one = " " in stdout and not is_prose(stdout)
+        return could_be_one and any(each.error_on_stdout(stdout, failed=False) for each in _built_in_readers())
+
+
+def _built_in_readers() -> list[Reader]:
+    return [registry.get(name).reader() for name in registry.NAMES]
+
+
 # Any other character is a wildcard, a separator or shell syntax in some CLI's permission rules.
 _PLAIN_COMMAND = r" *[\w./][\w ./:=@+%-]*"
 
 
-def shortfalls(adapter: Adapter, role: Role) -> Iterator[Shortfall]:
+def _shortfalls(adapter: Adapter, role: Role) -> Iterator[Shortfall]:
     level, translation = role.level, adapter.cli.roles if adapter.cli else None
     is_declared, where = level in adapter.permissions, f"turnout.adapters.{adapter.name}.permissions.{level}"
     if level and not (translation or is_declared):

@@ -1,6 +1,7 @@
 """Decides a complaint's class of failure.
 
 The CLI's error type and the HTTP status, here called its structure, come first. They limit which rules may match.
+A CLI's own rules are in its module. Those that several CLIs share are in `vendors` and `common`.
 """
 
 import math

@@ -1,6 +1,6 @@
 """How each API vendor words its errors. A CLI's module lists the vendors that it can talk to.
 
-The first rule that matches wins, and those of `wordings.COMMON` come after all of these.
+The first rule that matches wins, and those of `common.COMMON` come after all of these.
 """
 
 from turnout.agents.failures import (
