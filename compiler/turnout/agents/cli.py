@@ -8,14 +8,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from turnout.agents.fields import Document, objects_in
 from turnout.agents.reader import Reader
 from turnout.agents.rules import Rule
 from turnout.table.settings import Role, Shortfall
-
-if TYPE_CHECKING:
-    from turnout.agents.models import Models
 
 MODEL_PLACEHOLDER = "{model}"
 
@@ -151,44 +149,53 @@ class Rehearsal(NamedTuple):
     from_code: Callable[[ToolUse], ToolUse] | None = None
 
 
+class Answer(NamedTuple):
+    """What a CLI printed. `code` is None if it did not start, or did not end in time."""
+
+    code: int | None = None
+    text: str = ""
+
+    @property
+    def document(self) -> Document:
+        """The JSON object that it printed, or an empty one."""
+        return next(iter(objects_in(self.text)), {})
+
+
+class Inquiry(NamedTuple):
+    """What a CLI's module has to go on."""
+
+    call: Call  # its model is the one that the user configured, or ""
+    account: Account
+    # Runs the CLI in an empty folder, with these arguments and this stdin. The command must cost no token.
+    ask: Callable[[Sequence[str], str], Answer]
+
+
+class Offer(NamedTuple):
+    """What a CLI's module has found out. An empty field means that it does not know."""
+
+    model: str = ""  # from the CLI's catalogue, for a user who has configured none that works
+    objection: str = ""  # why the configured model is unlikely to work
+    doubt: str = ""  # why no model may work at present
+
+
+class Unusable(Exception):
+    """Why the CLI is to be left out of the chains, and what to do about it."""
+
+
+class Models(NamedTuple):
+    """How `init` learns which model to write for one CLI. See `models.choose`."""
+
+    configured: Callable[[Call], str]
+    offer: Callable[[Inquiry], Offer]  # may raise Unusable
+    aliases: Sequence[str] = ()  # names that follow the vendor's releases. The first is for hard work, the last is not
+    maker: str = ""  # the word with which the names of its vendor's models start
+
+
 class Rewrite(NamedTuple):
-    """A later release of a CLI that takes another command line. The CLI's package finds it in `Call.release`."""
+    """A later release of a CLI that takes another command line. The CLI's module finds it in `Call.release`."""
 
     release: Release
     rejection: str  # matches a line of the error with which it rejects the usual command line, before it does any work
-
-
-class Cli(NamedTuple):
-    """All that Turnout knows of one built-in CLI: how to launch it, give it a role, and read what it prints."""
-
-    program: str
-    package: str  # the npm package that installs it
-    oldest: str  # the oldest release that is known to work
-    models: "Models"
-    args: Sequence[str]  # the arguments that run the CLI unattended, with the prompt on stdin
-    flags: Sequence[Flag]  # the flags in `args` that the user's own `args` may replace
-    asks_for_events: str  # matches a command line on which the CLI prints its events as they happen
-    account: Callable[[Call], Account]
-    keys: Callable[[Call], Sequence[str]]  # the variables that hold this launch's own key or login. It may read files
-    reader: type[Reader]
-    rules: Sequence[Rule]  # for the error messages that the CLI itself writes
-    vendors: Sequence[Rule]  # for the error messages of the vendors that the CLI can talk to
-    rehearsal: Rehearsal
-    roles: "Translation"
-    sessions: "Sessions | None" = None
-    other_packages: Sequence[str] = ()  # the npm packages in which other releases came
-    rewrite: Rewrite | None = None
-    env: Mapping[str, str | None] = {}  # None unsets a variable
-    aliases: Sequence[str] = ()  # model names that only the CLI knows
-    model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
-    multi_vendor: bool = False  # the CLI serves several vendors, and its models are named `vendor/model`
-    exit_codes: Mapping[int, str | int] = {}  # the class of failure or the HTTP status that each code stands for
-    # For a CLI that writes some facts only to a file: from a session's id, that file's folder and a glob for it.
-    session_file: Callable[[Call, str], tuple[Path, str]] | None = None
-    reports_headroom: bool = False  # its reader can tell how much of a subscription is used
-    streams_unseen: bool = False  # the CLI may print nothing for a long time while the model is streaming
-    retries_unseen: bool = False  # the CLI may retry for minutes and print nothing, even in the middle of a task
-    tools_unseen: bool = False  # the CLI reports a tool call only after the call has ended
 
 
 # Linux allows 128 KiB for one argument, and macOS 256 KiB for all of them with the environment.
@@ -338,3 +345,36 @@ def copy_to(home: Path, past: PastSession, pattern: str) -> Copy | None:
 def is_an_id(text: str) -> bool:
     """Whether the text is safe to use as a session's id, which goes on a command line and into a path."""
     return bool(re.fullmatch(r"\w[\w-]{0,99}", text))
+
+
+class Cli(NamedTuple):
+    """All that Turnout knows of one built-in CLI: how to launch it, give it a role, and read what it prints."""
+
+    program: str
+    package: str  # the npm package that installs it
+    oldest: str  # the oldest release that is known to work
+    models: Models
+    args: Sequence[str]  # the arguments that run the CLI unattended, with the prompt on stdin
+    flags: Sequence[Flag]  # the flags in `args` that the user's own `args` may replace
+    asks_for_events: str  # matches a command line on which the CLI prints its events as they happen
+    account: Callable[[Call], Account]
+    keys: Callable[[Call], Sequence[str]]  # the variables that hold this launch's own key or login. It may read files
+    reader: type[Reader]
+    rules: Sequence[Rule]  # for the error messages that the CLI itself writes
+    vendors: Sequence[Rule]  # for the error messages of the vendors that the CLI can talk to
+    rehearsal: Rehearsal
+    roles: Translation
+    sessions: Sessions | None = None
+    other_packages: Sequence[str] = ()  # the npm packages in which other releases came
+    rewrite: Rewrite | None = None
+    env: Mapping[str, str | None] = {}  # None unsets a variable
+    aliases: Sequence[str] = ()  # model names that only the CLI knows
+    model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
+    multi_vendor: bool = False  # the CLI serves several vendors, and its models are named `vendor/model`
+    exit_codes: Mapping[int, str | int] = {}  # the class of failure or the HTTP status that each code stands for
+    # For a CLI that writes some facts only to a file: from a session's id, that file's folder and a glob for it.
+    session_file: Callable[[Call, str], tuple[Path, str]] | None = None
+    reports_headroom: bool = False  # its reader can tell how much of a subscription is used
+    streams_unseen: bool = False  # the CLI may print nothing for a long time while the model is streaming
+    retries_unseen: bool = False  # the CLI may retry for minutes and print nothing, even in the middle of a task
+    tools_unseen: bool = False  # the CLI reports a tool call only after the call has ended

@@ -1,5 +1,8 @@
 """Reads values from a CLI's JSON, whose shape may change. A missing value, or one of the wrong type, is empty."""
 
+import json
+import re
+from contextlib import suppress
 from typing import Any
 
 Document = dict[str, Any]
@@ -40,3 +43,12 @@ def mapping(value: Any, *keys: str) -> Document:
 def items(value: Any, *keys: str) -> list[Any]:
     found = get(value, *keys)
     return found if isinstance(found, list) else []
+
+
+def objects_in(printed: str) -> list[Document]:
+    """The JSON objects that start a line. Warnings and the like may stand between them."""
+    found = []
+    for start in re.finditer(r'^\{\s*"', printed, re.M):
+        with suppress(ValueError, RecursionError):
+            found.append(json.JSONDecoder().raw_decode(printed, start.start())[0])
+    return found

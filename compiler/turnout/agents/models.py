@@ -1,17 +1,14 @@
 """Which model `init` writes for a CLI: the user's own, else the one that the CLI would pick, else a moving alias.
 
-Vendors retire models every few months, so no package may name one.
+Vendors retire models every few months, so no CLI's module may name one.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from turnout.agents.cli import Account, Call, Cli
+from turnout.agents.cli import Answer, Call, Cli, Inquiry, Offer, Unusable
 from turnout.agents.config_files import Unreadable
-from turnout.agents.fields import Document
 from turnout.base import secrets
 
 OWN_DEFAULT = "default"
@@ -23,46 +20,6 @@ _LEVELS = {
     "basic": r"\b(mini|nano|lite|small|haiku|luna|free|\d{1,2}b)\b",
     "expert": r"\b(opus|fable|astra|best)\b",
 }
-
-
-class Answer(NamedTuple):
-    """What a CLI printed. `code` is None if it did not start, or did not end in time."""
-
-    code: int | None = None
-    text: str = ""
-
-    @property
-    def document(self) -> Document:
-        """The JSON object that it printed, or an empty one."""
-        return next(iter(objects_in(self.text)), {})
-
-
-class Inquiry(NamedTuple):
-    """What a CLI's package has to go on."""
-
-    call: Call  # its model is the one that the user configured, or ""
-    account: Account
-    # Runs the CLI in an empty folder, with these arguments and this stdin. The command must cost no token.
-    ask: Callable[[Sequence[str], str], Answer]
-
-
-class Offer(NamedTuple):
-    """What a CLI's package has found out. An empty field means that it does not know."""
-
-    model: str = ""  # from the CLI's catalogue, for a user who has configured none that works
-    objection: str = ""  # why the configured model is unlikely to work
-    doubt: str = ""  # why no model may work at present
-
-
-class Unusable(Exception):
-    """Why the CLI is to be left out of the chains, and what to do about it."""
-
-
-class Models(NamedTuple):
-    configured: Callable[[Call], str]
-    offer: Callable[[Inquiry], Offer]  # may raise Unusable
-    aliases: Sequence[str] = ()  # names that follow the vendor's releases. The first is for hard work, the last is not
-    maker: str = ""  # the word with which the names of its vendor's models start
 
 
 class Choice(NamedTuple):
@@ -113,15 +70,6 @@ def is_superseded(model: str, listed: Iterable[str]) -> bool:
     listed, (line, version) = list(listed), _line_and_version(model)
     later = (each for each in map(_line_and_version, listed) if each[0] == line and each[1] > version)
     return model not in listed and bool(version) and any(later)
-
-
-def objects_in(printed: str) -> list[Document]:
-    """The JSON objects that start a line. Warnings and the like may stand between them."""
-    found = []
-    for start in re.finditer(r'^\{\s*"', printed, re.M):
-        with suppress(ValueError, RecursionError):
-            found.append(json.JSONDecoder().raw_decode(printed, start.start())[0])
-    return found
 
 
 def _line_and_version(model: str) -> tuple[str, list[int]]:

@@ -13,8 +13,8 @@ from threading import Event
 from typing import IO
 
 from turnout.agents import registry
-from turnout.agents.cli import Call, Cli
-from turnout.agents.models import Answer, Choice, choose
+from turnout.agents.cli import Answer, Call, Cli
+from turnout.agents.models import Choice, choose
 from turnout.base import spawn
 from turnout.base.process import Child
 

@@ -16,6 +16,9 @@ from turnout.agents.cli import (
     Copy,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
@@ -54,7 +57,7 @@ from turnout.agents.failures import (
 )
 from turnout.agents.fields import Document, get, items, mapping, number, text, total, whole
 from turnout.agents.message_stream import MessageStreamReader, said_in
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer
+from turnout.agents.models import NO_LOGIN
 from turnout.agents.reader import STOPPED_ON_A_CALL, Tools, is_prose, plan
 from turnout.agents.rules import classes, matching_rule, rules, vendors
 from turnout.base.checkouts import linked_worktree, up_to_the_top

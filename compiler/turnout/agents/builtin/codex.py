@@ -21,6 +21,9 @@ from turnout.agents.cli import (
     Copy,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
@@ -55,7 +58,7 @@ from turnout.agents.events import (
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL_UNAVAILABLE, OVERLOADED, TASK_FAILED, UNREACHABLE
 from turnout.agents.fields import Document, get, items, mapping, number, text, whole
 from turnout.agents.gate import files_of
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, is_superseded
+from turnout.agents.models import NO_LOGIN, is_superseded
 from turnout.agents.reader import Reader, closing_error
 from turnout.agents.rules import rules, vendors
 from turnout.base.checkouts import git_folders

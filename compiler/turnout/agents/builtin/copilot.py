@@ -18,12 +18,16 @@ from turnout.agents.cli import (
     Copy,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
     Sessions,
     Setup,
     Translation,
+    Unusable,
     copy_to,
     patch_that_adds,
 )
@@ -58,7 +62,6 @@ from turnout.agents.failures import (
 )
 from turnout.agents.fields import Document, get, items, mapping, number, text, total, whole
 from turnout.agents.gate import Gate, files_of
-from turnout.agents.models import Inquiry, Models, Offer, Unusable
 from turnout.agents.reader import STOPPED_ON_A_CALL, Reader, plan
 from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.base.checkouts import up_to_the_top

@@ -15,18 +15,22 @@ from turnout.agents.cli import (
     Cli,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
     Sessions,
     Setup,
     Translation,
+    Unusable,
     file_of,
 )
 from turnout.agents.events import Complaint, Done, Error, Event, Model, Retry, Session, Text, ToolResult, Usage
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL_UNAVAILABLE, OVERLOADED, QUOTA, RATE_LIMITED, TASK_FAILED
 from turnout.agents.fields import Document, get, items, mapping, text, whole
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, Unusable
+from turnout.agents.models import NO_LOGIN
 from turnout.agents.reader import NO_REPLY_TO_A_TOOL, Reader, Tools, plan, tokens_written
 from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall

@@ -19,7 +19,10 @@ from turnout.agents.cli import (
     Cli,
     Draft,
     Flag,
+    Inquiry,
     Lost,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
@@ -42,9 +45,9 @@ from turnout.agents.failures import (
     TASK_FAILED,
     UNREACHABLE,
 )
-from turnout.agents.fields import Document, get, items, mapping, number, text, whole
+from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, whole
 from turnout.agents.gate import Gate
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, conformance, is_superseded, objects_in
+from turnout.agents.models import NO_LOGIN, conformance, is_superseded
 from turnout.agents.reader import Reader, Tools, closing_error, plan, usage_after
 from turnout.agents.rules import rules, vendors
 from turnout.base.checkouts import is_a_checkout

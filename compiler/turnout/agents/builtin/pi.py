@@ -15,6 +15,9 @@ from turnout.agents.cli import (
     Copy,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
@@ -52,9 +55,9 @@ from turnout.agents.failures import (
     TIMEOUT,
     UNREACHABLE,
 )
-from turnout.agents.fields import Document, get, items, mapping, number, text, whole
+from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, whole
 from turnout.agents.gate import Gate
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, is_superseded, objects_in
+from turnout.agents.models import NO_LOGIN, is_superseded
 from turnout.agents.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Tools, usage_after
 from turnout.agents.rules import rules, vendors
 from turnout.errors import ConfigError

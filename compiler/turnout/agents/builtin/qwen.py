@@ -18,12 +18,16 @@ from turnout.agents.cli import (
     Copy,
     Draft,
     Flag,
+    Inquiry,
+    Models,
+    Offer,
     Override,
     PastSession,
     Rehearsal,
     Sessions,
     Setup,
     Translation,
+    Unusable,
     copy_to,
     fits_an_argument,
 )
@@ -32,7 +36,7 @@ from turnout.agents.failures import AUTH, LAUNCH_FAILED, OVERLOADED, TASK_FAILED
 from turnout.agents.fields import Document, get, items, mapping, text, whole
 from turnout.agents.gate import Gate
 from turnout.agents.message_stream import MessageStreamReader, blocks, said_in
-from turnout.agents.models import NO_LOGIN, Inquiry, Models, Offer, Unusable
+from turnout.agents.models import NO_LOGIN
 from turnout.agents.reader import Tools, plan, tokens_written
 from turnout.agents.rules import rules, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role
