@@ -46,7 +46,7 @@ MANAGED = {
 }
 POLICIES = "--policy /S/policy.toml --policy ~/.gemini/policies"
 WITHHELD = (
-    "agent,create_sub_session,team_create,workflow,exec,health,skill,enter_worktree,exit_worktree,enter_plan_mode,"
+    "agent,create_sub_session,team_create,workflow,exec,monitor,skill,enter_worktree,exit_worktree,enter_plan_mode,"
     "exit_plan_mode,save_memory,image_gen,artifact,cron_create"
 )
 LEVELS = {
