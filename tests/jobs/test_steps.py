@@ -1,7 +1,6 @@
 """The choice of a job's next step, driven through any order of failures, checks, kills and resumes."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from hypothesis import settings
@@ -37,7 +36,7 @@ from turnout.routing.plan import Plan
 from turnout.table.settings import FROM_NARROWEST
 
 CHAIN = ["claude/opus", "codex/gpt", "gemini/pro"]
-MOST_ATTEMPTS, COOLDOWN = 5, 60
+MOST_ATTEMPTS, COOLDOWN = 4, 60
 TABLES = {
     level: compile_policy(
         json.dumps(
@@ -56,7 +55,7 @@ OPTIONS = st.builds(
     on_dirty=st.sampled_from([None, None, "handoff", "stop", "strict"]),
     permissions=st.sampled_from([None, None, "read", "edit", "full"]),
     check=st.sampled_from([None, ["make", "test"]]),
-    wait=st.sampled_from([0, 0, 3 * COOLDOWN]),
+    wait=st.sampled_from([0, 1.5 * COOLDOWN]),
 )
 VERDICTS = {
     "finishes": Verdict("ok"),
@@ -66,7 +65,9 @@ VERDICTS = {
     "fills its context": Verdict("task_failed", overflowed=True),
     "loses its session": Verdict("launch_failed", private=True),
 }
-AGENTS = st.sampled_from([*VERDICTS, "is killed", "meets an outage"])
+LEVELS = st.sampled_from(FROM_NARROWEST)
+# Outages and full contexts come most often, because only they make a run go on.
+AGENTS = st.sampled_from([*VERDICTS, "is killed", *["meets an outage", "fills its context", "finishes"] * 2])
 
 
 def power(level):
@@ -86,13 +87,18 @@ def after_a_kill(record):
 class Jobs(RuleBasedStateMachine):
     """It does each step as the real loop would, in a world of three providers."""
 
-    @initialize(level=st.sampled_from(FROM_NARROWEST), options=OPTIONS)
+    @initialize(level=LEVELS, options=OPTIONS)
     def begin(self, level, options):
         self.terms = terms_of(Request("developer", "The task", Path("/shop"), options=options), TABLES[level], Path())
         self.record = Record("id", self.terms.request, "/shop", self.terms.role.level, 0)
         self.now, self.waited, self.is_stopped, self.is_dead = 0.0, 0.0, False, False
         self.down_until = dict.fromkeys(range(len(CHAIN)), 0.0)
         self.receipts, self.first_level = [], self.terms.role.level
+
+    @precondition(lambda self: self.record.state == Outcome.OK)
+    @rule(level=LEVELS, options=OPTIONS)
+    def begin_another(self, level, options):
+        self.begin(level, options)
 
     def is_running(self):
         return not (self.is_dead or self.record.run.finished)
@@ -105,7 +111,12 @@ class Jobs(RuleBasedStateMachine):
         return Outlook(Plan(self.terms.target, "developer", statuses, True).route, chance)
 
     @precondition(is_running)
-    @rule(agent=AGENTS, writes=st.booleans(), passes=st.booleans())
+    @rule(luck=st.lists(st.tuples(AGENTS, st.booleans(), st.booleans()), min_size=1, max_size=12))
+    def take_some_steps(self, luck):
+        for agent, writes, passes in luck:
+            if self.is_running():
+                self.take_a_step(agent, writes, passes)
+
     def take_a_step(self, agent, writes, passes):
         record = self.record
         step = next_step(record, self.terms, Situation(self.now, self.outlook, self.is_stopped, False, self.waited))
@@ -123,6 +134,8 @@ class Jobs(RuleBasedStateMachine):
             case Wait(until):
                 record.add(Waiting(until))
                 self.waited, self.now = self.waited + until - self.now, until
+                if not passes:  # another job's trial has failed
+                    self.down_until = dict.fromkeys(self.down_until, until + COOLDOWN)
             case Finished():
                 record.add(step)
                 self.judge(step)
@@ -165,9 +178,9 @@ class Jobs(RuleBasedStateMachine):
             assert len(record.run.tries) >= MOST_ATTEMPTS
         assert record.result().outcome == finished.outcome
 
-    @rule(position=st.sampled_from(range(len(CHAIN))), is_down=st.booleans())
-    def another_job_learns_of_a_provider(self, position, is_down):
-        self.down_until[position] = self.now + COOLDOWN if is_down else 0
+    @rule(down=st.sampled_from([(), (0,), (0, 1), (1, 2), (0, 1, 2), (0, 1, 2)]))
+    def other_jobs_learn_of_the_providers(self, down):
+        self.down_until = {n: self.now + COOLDOWN if n in down else 0 for n in self.down_until}
 
     @precondition(is_running)
     @rule(is_fatal=st.booleans())
@@ -175,7 +188,7 @@ class Jobs(RuleBasedStateMachine):
         self.is_dead, self.is_stopped = is_fatal, True
 
     @precondition(lambda self: not self.is_running() and self.record.state != Outcome.OK)
-    @rule(level=st.sampled_from(FROM_NARROWEST), options=OPTIONS, is_named=st.booleans())
+    @rule(level=LEVELS, options=OPTIONS, is_named=st.booleans())
     def resume(self, level, options, is_named):
         self.record = record = after_a_kill(self.record)
         request = record.request._replace(options=options.over(record.request.options))
@@ -183,11 +196,11 @@ class Jobs(RuleBasedStateMachine):
         record.add(Resumed(options, None, is_named and record.state == Outcome.DIRTY))
         self.waited, self.is_stopped, self.is_dead = 0, False, False
 
-    @precondition(lambda self: self.record.state != Outcome.OK)
+    @precondition(lambda self: not self.is_running() and self.record.state != Outcome.OK)
     @rule(healthy=st.sampled_from(range(len(CHAIN))))
     def a_job_that_some_element_could_finish_finishes(self, healthy):
         self.down_until = dict.fromkeys(self.down_until, 0.0)
-        self.resume("edit", replace(Options(), on_dirty="handoff"), True)
+        self.resume("edit", Options(on_dirty="handoff"), True)
         for _ in range(4 * MOST_ATTEMPTS):
             route = self.outlook().route
             agent = "finishes" if route.chosen_index == healthy else "meets an outage"
@@ -215,4 +228,4 @@ class Jobs(RuleBasedStateMachine):
 
 
 TestJobs = Jobs.TestCase
-TestJobs.settings = settings(max_examples=150, stateful_step_count=40)
+TestJobs.settings = settings(max_examples=200, stateful_step_count=50)
