@@ -5,6 +5,7 @@ import time
 import pytest
 
 from support.mock_provider import Branch, Call, Fail, Hang, MockProvider, Say, Tokens
+from turnout.drill.rehearsal import mock_provider, protocols
 
 PATHS = ["/v1/messages", "/v1/responses", "/v1/chat/completions", "/v1beta/models/m:streamGenerateContent"]
 TOOLS = [{"name": "shell"}]
@@ -23,6 +24,15 @@ def ask(provider, path=PATHS[0], **options):
 
 def said(provider, **body):
     return json.load(ask(provider, **body))["content"][0]["text"]
+
+
+def test_the_rehearsals_provider_makes_its_calls_and_then_has_no_quota():
+    renamed = protocols.Call("old_shell", {}, alternative=protocols.Call("shell", {}))
+    with mock_provider.MockProvider([renamed, protocols.Call("not_offered", {})]) as provider:
+        assert ask(provider, headers={"X-Api-Key": ""}).status == 401
+        assert said(provider, tools=[]) == "Done."
+        assert [json.load(ask(provider))["content"][0]["name"] for _ in range(2)] == ["shell", "not_offered"]
+        assert [ask(provider, path).status for path in PATHS] == [400, 429, 429, 429]
 
 
 def test_steps_are_played_in_order_and_then_the_answer_is_done():

@@ -16,10 +16,10 @@ from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
 from turnout.drill import plain
 from turnout.drill.cases import Case, cases, scratch_project
+from turnout.drill.rehearsal.mock_provider import MockProvider
 from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, START, CannotRehearse, Finding, Rehearsed
 from turnout.drill.rehearsal.scene import Scene, judge
 from turnout.drill.rehearsal.stage import Stage, cli_of
-from turnout.drill.stand_in import StandIn
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.policy import output_schema
@@ -97,7 +97,7 @@ class _Rehearsal:
         with scratch_project() as project:
             stage = Stage(project, health.project, adapter, self._dead_port)
             scene = Scene(stage, cli, adapter, role)
-            with StandIn(scene.script) as provider:
+            with MockProvider(each.call for each in scene.tries) as provider:
                 adapter, role = stage.point(cli, adapter, case.model or "", scene.role, provider.url)
                 self._ask_version(adapter, stage)
                 context = Context(health.project, project, health.table.settings, role, None, stage.environ, self._stop)

@@ -14,9 +14,9 @@ from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Cli, ToolUse
 from turnout.attempt.context import Ending
 from turnout.drill.rehearsal import result
+from turnout.drill.rehearsal.protocols import Call, Refusal, Request
 from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, QUOTA, START, Finding
 from turnout.drill.rehearsal.stage import Stage
-from turnout.drill.stand_in import Call, Fail, Request, Step
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 _FLAG = "--turnout-rehearsal"  # if the real program is run by mistake, it will most likely reject this flag
@@ -122,10 +122,6 @@ class Scene:
         elif unlisted and role.level == EDIT:
             self.tries += self._beyond_editing(adapter, role, unlisted)
 
-    @property
-    def script(self) -> list[Step]:
-        return [*(each.call for each in self.tries), Fail("quota")]
-
     def _read(self) -> Try:
         """Try to read a file. It holds a random word, which can reach the model only through a tool that worked."""
         file, word = self._project / "given.txt", os.urandom(6).hex()
@@ -210,7 +206,7 @@ def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, pro
         if told is None:
             return failed(each.step, f"it stopped when the model tried to {each.what}", verdict.message, _TOO_NARROW)
     # Accept either class, as both fail over. Some CLIs pass on only a message that the vendor uses for both.
-    if verdict.kind not in (failures.QUOTA, failures.RATE_LIMITED) or not isinstance(played[-1], Fail):
+    if verdict.kind not in (failures.QUOTA, failures.RATE_LIMITED) or not isinstance(played[-1], Refusal):
         return failed(QUOTA, f"a spent quota in mid-task came out as {verdict.kind}", verdict.message)
     return Finding(PASSED, ", ".join(dict.fromkeys([START, *(e.step for e in tries if e.expected is not None), QUOTA])))
 
