@@ -159,7 +159,7 @@ def resume_command(
     config: Path | None,
     as_json: bool,
 ) -> int:
-    """Go on with an unfinished job, in its folder and under today's policy.
+    """Go on with an unfinished job, in its own folder and under its own policy file.
 
     JOB is a job's id, the start of one, or a task id.
 

@@ -26,7 +26,8 @@ _CHUNK = 65536
 def _is_ready(descriptor: int, *, to_write: bool, seconds: float | None = None) -> bool:
     import select  # imported here, as few commands ever wait
 
-    return any(select.select([descriptor] * (not to_write), [descriptor] * to_write, [], seconds))
+    readers, writers = ([], [descriptor]) if to_write else ([descriptor], [])
+    return any(select.select(readers, writers, [], seconds))
 
 
 def has_input_within(seconds: float, must_end: Callable[[], bool]) -> bool:

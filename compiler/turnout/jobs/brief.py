@@ -50,8 +50,10 @@ def brief(works: Sequence[Work], room: int) -> str:
                 excess -= _size(line.text) - _size(line.shorter)
                 dropped_commands += rank == _COMMAND and not line.shorter
                 lines[index] = _Line(rank, line.shorter)
-    remark = [f"(For lack of room, this leaves out the first {count(dropped_commands, 'command')}.)"]
-    return "\n".join(remark * bool(dropped_commands) + [line.text for line in lines if line.text])
+    kept = [line.text for line in lines if line.text]
+    if dropped_commands:
+        kept.insert(0, f"(For lack of room, this leaves out the first {count(dropped_commands, 'command')}.)")
+    return "\n".join(kept)
 
 
 def quotation(text: str) -> str:

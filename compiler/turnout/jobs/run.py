@@ -270,11 +270,8 @@ class Job:
 
     def _attempt(self, route: Route) -> Iterator[Event]:
         record, terms, reporter = self._record, self._terms, Reporter(self._dispatcher, route)
-        adapter, handed, before = (
-            terms.adapters[str(route.adapter)],
-            handoff(record, terms, route),
-            self._tree.snapshot(),
-        )
+        adapter, handed = terms.adapters[str(route.adapter)], handoff(record, terms, route)
+        before = self._tree.snapshot()
         environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
         self._writer.learn(secrets.marking_references(environ, adapter.env.values()))
         started = time.monotonic()
