@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --no-cache-dir
-PYTEST := $(BIN)/pytest -n auto
+# Many tests wait for a process, so two workers share each core.
+PYTEST = $(BIN)/pytest -n $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 16))')
+# Long tests are handed out one by one, so that no worker is left with several at the end.
+ONE_BY_ONE := --maxschedchunk 1
 PEERS := .tools/peers
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
 	@qwen-code/qwen-code@0.24.4 opencode-ai@1.19.5 @github/copilot@1.0.102 \
@@ -12,15 +15,14 @@ OPENCODE_2 := @opencode/cli@2.2.5
 # Kilo's binary, from the package for this processor. The tests need no launcher around it.
 KILO = @kilocode/cli-linux-$(shell node -p process.arch)
 
-.PHONY: demo test compile-routing drill lint test-interop test-agents test-install soak fuzz \
+.PHONY: demo test compile-routing drill lint test-interop test-agents test-real test-install soak fuzz \
 	bench bench-peers bench-outages bench-overhead bench-brief bench-contention bench-fleet bench-jobs bench-failover clean
 
 demo: $(VENV)/runtime
 	@$(BIN)/python -B examples/demo.py
 
-# Many of these tests wait for a process, so two workers share each core.
 test: $(VENV)/dev
-	$(BIN)/pytest --dist worksteal -n $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 16))')
+	$(PYTEST) --dist worksteal
 
 compile-routing: $(VENV)/runtime
 	$(BIN)/turnout compile --config bernstein.yaml
@@ -36,13 +38,16 @@ lint: $(VENV)/dev
 	$(BIN)/turnout compile --config bernstein.yaml --check
 
 test-interop: $(VENV)/dev $(PEERS)/bernstein
-	$(PYTEST) -m interop
+	$(PYTEST) $(ONE_BY_ONE) -m interop
 
 test-agents: $(VENV)/dev .tools/agents/installed
-	$(PYTEST) -m agents
+	$(PYTEST) $(ONE_BY_ONE) -m agents
+
+test-real: $(VENV)/dev $(PEERS)/bernstein .tools/agents/installed
+	$(PYTEST) $(ONE_BY_ONE) -m 'interop or agents'
 
 test-install: $(VENV)/dev
-	$(PYTEST) -m install
+	$(BIN)/pytest -n 2 -m install
 
 soak: $(VENV)/dev
 	$(BIN)/pytest -m soak -s
@@ -91,9 +96,10 @@ $(VENV)/runtime: pyproject.toml
 	$(BIN)/python $(PIP) --editable .
 	@touch $@
 
-$(VENV)/dev: $(VENV)/runtime
+$(VENV)/dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(PIP) --editable '.[dev]'
-	@touch $@
+	@touch $@ $(VENV)/runtime
 
 $(PEERS)/bernstein:
 	"$$(.ci/find-python 3.12)" -m venv $(PEERS)
