@@ -15,7 +15,7 @@ def tokens(number):
     return {"type": "token_count", "info": {"total_token_usage": {"input_tokens": number, "output_tokens": number}}}
 
 
-def run_codex(site, payloads, *, printing=(), **limits):
+def run_codex(site, payloads, *, printing=(), hangs=False, **limits):
     """It adds one of the payloads each half second. It prints `printing` before and after them."""
     site.write_policy(policy({"developer": ["codex/gpt-5.2", "claude/opus"]}, run=limits))
     file = site.home / ".codex/sessions/2026/01/02" / f"rollout-now-{THREAD['thread_id']}.jsonl"
@@ -26,7 +26,7 @@ def run_codex(site, payloads, *, printing=(), **limits):
         "codex",
         script=echoes(THREAD, item("reasoning"), *printing)
         + "".join(f"echo '{record}' >>{file}; sleep 0.5\n" for record in records)
-        + f"{echoes(*printing)}sleep 0.5\n"
+        + f"{echoes(*printing)}sleep {600 if hangs else 0.5}\n"
         + echoes(item("agent_message", text="Done"), {"type": "turn.completed"}),
     )
     return classes(site.json("run", "developer", "hello"))
@@ -39,4 +39,6 @@ def test_a_growing_session_file_is_life_unless_its_requests_fail(site, payload, 
 
 @pytest.mark.parametrize(("counts", "expected"), [(range(1, 7), ["ok"]), ([1] * 6, ["unreachable", "ok"])])
 def test_errors_are_not_in_a_row_if_the_session_file_has_replies_between_them(site, counts, expected):
-    assert run_codex(site, map(tokens, counts), printing=[CUT], patience_seconds=1.5, silence_seconds=60) == expected
+    limits = {"patience_seconds": 1.5, "silence_seconds": 600}
+    # Where it is to be ended, it waits for that, so that a slow machine cannot let it finish first.
+    assert run_codex(site, map(tokens, counts), printing=[CUT], hangs=len(expected) > 1, **limits) == expected

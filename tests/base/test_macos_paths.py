@@ -7,12 +7,11 @@ import signal
 
 import pytest
 
-from support.site import QUOTA, is_alive, until
+from support.site import DAEMON, QUOTA, is_alive, until
 
 WITHOUT_PROC = "from turnout.base import guard; guard.HAS_PROC = False; guard._read_proc = None\n"
 COMMAND_LINE = "from turnout.cli.main import main; main()"
 LIBRARY = "import turnout; turnout.Router.from_config().run('developer', 'hello')"
-DAEMON = "(setsid sleep 100 & echo $! >pid); sleep 0.3"
 
 
 def daemon_of(site):

@@ -41,10 +41,10 @@ print(count)
 
 @pytest.fixture
 def fleet(ready, redis_server, tmp_path):
-    """Makes hosts that share nothing but the server."""
+    """Makes hosts that share nothing but the server. They are patient, or a busy machine would cut them off."""
 
-    def make(size, **state):
-        ready.write_policy(policy(state={"url": "${FLEET}", "namespace": "ci", **state}))
+    def make(size, timeout_seconds=10):
+        ready.write_policy(policy(state={"url": "${FLEET}", "namespace": "ci", "timeout_seconds": timeout_seconds}))
         ready.run("compile")
         hosts = [Site(tmp_path / f"host{number}") for number in range(size)]
         for host in hosts:
@@ -61,7 +61,7 @@ def shared_state(host):
 
 
 def test_sixteen_hosts(fleet, redis_server):
-    hosts = fleet(16, timeout_seconds=10)
+    hosts = fleet(16)
     schedulers = [host.start_python(ON_REQUEST, stdin=subprocess.PIPE) for host in hosts]
 
     def everyone_dispatches():
@@ -97,7 +97,7 @@ def test_sixteen_hosts(fleet, redis_server):
 
 
 def test_killing_pausing_and_restarting_the_server_loses_nothing(fleet, redis_server, tmp_path):
-    hosts = fleet(3)
+    hosts = fleet(3, timeout_seconds=1)
     hosts[0].run("hold", "claude", "--for", "1h", "--reason", "incident")
     workers = [host.start_python(UNTIL_TOLD, tmp_path / "stop") for host in hosts]
     for act, expected in [
@@ -132,7 +132,7 @@ def test_a_dead_server_is_not_asked_on_every_dispatch_and_learns_what_it_missed(
 
 
 def test_a_healthy_dispatch_reads_once_and_writes_nothing(fleet, redis_server):
-    (host,) = fleet(1, timeout_seconds=10)
+    (host,) = fleet(1)
     host.run("hold", "codex", "--for", "1h", "--reason", "incident")
     redis_server.client.config_resetstat()
     host.python(ON_REQUEST, stdin="\n" * 100)
@@ -141,7 +141,7 @@ def test_a_healthy_dispatch_reads_once_and_writes_nothing(fleet, redis_server):
 
 
 def test_cooldowns_run_on_the_servers_clock(fleet):
-    slow, other = fleet(2, timeout_seconds=10)
+    slow, other = fleet(2)
     slow.python(
         "import time, turnout; r = turnout.Router.from_config(clock=lambda: time.time() - 7200)\n"
         "r.report(r.route('developer'), turnout.Verdict('overloaded'))"
@@ -159,6 +159,7 @@ def test_a_bad_url_gets_the_fix_and_is_not_printed(ready, url):
 
 
 def test_a_wrong_password_or_a_missing_extra_is_named(ready, redis_server):
+    ready.write_policy(policy(state={"timeout_seconds": 10}))
     env = {"TURNOUT_STATE_URL": redis_server.url.replace("horse", "mule")}
     assert "rejected the password" in ready.run("status", env=env).stdout
     without_redis = "import sys; sys.modules['redis'] = None; import turnout.__main__"
@@ -184,7 +185,7 @@ def test_tls(ready, start_redis, tmp_path):
 
 
 def test_a_server_that_refuses_writes_still_has_its_holds_obeyed(fleet, redis_server):
-    one, other = fleet(2, timeout_seconds=10)
+    one, other = fleet(2)
     other.run("hold", "claude", "--for", "1h", "--reason", "incident")
     redis_server.client.config_set("maxmemory", 1)
     one.report("gemini/pro", QUOTA)
@@ -192,7 +193,7 @@ def test_a_server_that_refuses_writes_still_has_its_holds_obeyed(fleet, redis_se
 
 
 def test_a_release_of_a_hold_that_this_host_never_saw_spreads_later(fleet, redis_server):
-    one, other = fleet(2)
+    one, other = fleet(2, timeout_seconds=3)
     other.run("hold", "claude", "--for", "30d", "--reason", "incident")
     redis_server.pause()
     one.run("release", "claude")
@@ -229,14 +230,14 @@ def routed(hosts, env=None):
 
 @pytest.mark.parametrize("message", [QUOTA, BAD_KEY])
 def test_hosts_share_a_keys_failure_with_that_key_alone(fleet, message):
-    one, other = fleet(2, timeout_seconds=10)
+    one, other = fleet(2)
     one.report("claude/opus", message, env=ALICE)
     assert routed([other], ALICE) + routed([other], BOB) + routed([one, other]) == ["codex"] + ["claude"] * 3
     assert [each["applies_to_caller"] for each in other.json("status")["cooldowns"]] == [False]
 
 
 def test_a_release_while_cut_off_covers_accounts_that_this_host_never_saw(fleet, redis_server):
-    one, other = fleet(2)
+    one, other = fleet(2, timeout_seconds=3)
     other.report("claude/opus", QUOTA, env=ALICE)
     redis_server.pause()
     one.run("release", "claude")
@@ -287,7 +288,7 @@ def test_the_state_file_is_not_locked_while_the_server_is_asked(ready, redis_ser
 def test_the_documented_acl_is_enough_and_needs_time(fleet, redis_server):
     (rule,) = re.findall(r"ACL SETUSER .*", (REPOSITORY / "docs" / "fleets.md").read_text())
     redis_server.client.execute_command(*shlex.split(rule.replace("$PASSWORD", "for-the-hosts")))
-    one, other = fleet(2, timeout_seconds=10)
+    one, other = fleet(2)
     one.env["FLEET"] = other.env["FLEET"] = url = f"redis://turnout:for-the-hosts@127.0.0.1:{redis_server.port}/1"
     one.run("hold", "claude", "--for", "1h", "--reason", "incident")
     assert routed([other]) == ["codex"]
@@ -338,7 +339,7 @@ def test_a_rejected_key_is_shared_but_not_a_login_with_settings(fleet, definitio
 
 
 def test_a_process_that_hangs_in_its_turn_does_not_keep_reports_from_the_fleet(fleet):
-    one, other = fleet(2, timeout_seconds=0.5)
+    one, other = fleet(2, timeout_seconds=1)
     one.run("hold", "codex", "--for", "1h", "--reason", "incident")
     (turn,) = one.state.rglob("uploads-*.lock")
     with files.locked(turn):

@@ -36,7 +36,7 @@ def test_probes_run_at_once(ready):
 
 
 def test_a_probe_that_hangs_is_ended_and_has_failed(ready):
-    probed_by(ready, '[ "$1" = sonnet ] || { sleep 600 & echo $! >pid; wait; }', timeout_seconds=1)
+    probed_by(ready, '[ "$1" = sonnet ] || { sleep 600 & echo $! >pid; wait; }', timeout_seconds=3)
     assert "timed out" in ready.run("route", "developer").stderr
     until(lambda: not is_alive(int((ready.project / "pid").read_text())))
 

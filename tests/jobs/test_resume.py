@@ -193,7 +193,7 @@ def test_python_resumes_too(ready):
 @pytest.mark.parametrize("keep_days", [0, 14])
 def test_only_the_jobs_record_holds_its_prompt(ready, redis_server, keep_days):
     notify = [ready.script(ready.root / "notify", f"cat >>{ready.root}/notified")]
-    ready.write_policy(policy(jobs={"keep_days": keep_days}, notify=notify))
+    ready.write_policy(policy(jobs={"keep_days": keep_days}, notify=notify, state={"timeout_seconds": 10}))
     ready.install("claude", script=echoes(INIT, *ran(f"echo {SECRET_PROMPT}"), OUT_OF_CREDIT) + "exit 1")
     env = {"TURNOUT_STATE_URL": redis_server.url, "TURNOUT_JOBS_DIR": str(ready.root / "records")}
     ready.run("run", "developer", SECRET_PROMPT, "--instructions", "confidential too", env=env)

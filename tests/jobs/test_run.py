@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.site import BAD_KEY, QUOTA, TURNOUT, is_alive, policy, until
+from support.site import BAD_KEY, DAEMON, QUOTA, TURNOUT, is_alive, policy, until
 from support.streams import DONE, INIT, SAYS, classes, echoes, retry
 
 
@@ -57,8 +57,8 @@ def test_attempts_are_bounded(ready):
     [
         ([INIT, *[retry(401, "authentication_failed")] * 2], {"patience_seconds": 600}, "auth"),
         ([INIT, retry(529, "overloaded", delay=5)], {"patience_seconds": 0.3}, "overloaded"),
-        ([INIT], {"first_output_seconds": 0.5}, "timeout"),
-        ([INIT, SAYS], {"silence_seconds": 0.5}, "timeout"),
+        ([INIT], {"first_output_seconds": 3}, "timeout"),
+        ([INIT, SAYS], {"silence_seconds": 3}, "timeout"),
     ],
 )
 def test_it_does_not_wait_out_a_cli(ready, said, limits, expected):
@@ -91,7 +91,7 @@ def test_a_plain_text_cli_is_ended_only_while_its_complaints_keep_coming(ready, 
 
 
 def test_a_wrappers_banner_is_not_the_model_speaking(ready):
-    ready.write_policy(policy(run={"first_output_seconds": 1}))
+    ready.write_policy(policy(run={"first_output_seconds": 3}))
     ready.install("claude", script="echo Update available; sleep 0.2\n" + echoes(INIT) + "sleep 600")
     assert classes(ready.json("run", "developer", "hello")) == ["timeout", "ok"]
 
@@ -104,7 +104,7 @@ def test_a_stalled_reader_of_the_raw_stream_does_not_outlast_the_deadline(ready)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
 def test_a_failed_agent_leaves_no_daemon_at_work_in_the_tree(ready):
-    ready.install_failing("claude", QUOTA, before="(setsid sleep 600 & echo $! >pid); sleep 0.3")
+    ready.install_failing("claude", QUOTA, before=DAEMON)
     ready.run("run", "developer", "hello")
     until(lambda: not is_alive(int((ready.project / "pid").read_text())))
 
@@ -158,9 +158,7 @@ def test_wait_sleeps_until_the_earliest_return(ready):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_reaches_the_agent_and_leaves_no_orphan(ready, number):
     traps = "trap 'echo SIGINT >got; exit' INT; trap 'echo SIGTERM >got; exit' TERM"
-    ready.install(
-        "claude", script=f'{traps}\nsleep 600 & a=$!; setsid sleep 600 & sleep 0.3; echo "$$ $a $!" >pids; wait'
-    )
+    ready.install("claude", script=f'{traps}\n{DAEMON}; sleep 600 & echo "$$ $! $(cat pid)" >pids; wait')
     running = ready.start("run", "developer", "hello")
     pids = until(lambda: (file := ready.project / "pids").exists() and file.read_text().split())
     running.send_signal(number)

@@ -21,6 +21,8 @@ WARM = {tuple(TURNOUT): Warm()}  # by the command line that each stands for
 
 QUOTA = "You've hit your limit · resets 1pm (Europe/Lisbon)"
 BAD_KEY = "Invalid API key · Fix external API key"
+# Shell for a stand-in. It returns once a daemon has a session of its own, and has written its id to the file `pid`.
+DAEMON = "(setsid sh -c 'echo $$ >pid; exec sleep 600' &); until [ -s pid ]; do sleep 0.02; done"
 
 # Found once, before any test replaces PATH. No agent CLI is ever on a test's PATH.
 _TOOL_NAMES = ["bash", "cat", "date", "git", "head", "mktemp", "rm", "setsid", "sh", "sleep", "tr", "yes"]
