@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := -m pip install --quiet --disable-pip-version-check --no-cache-dir
+PIP := -m pip install -qq --disable-pip-version-check --no-cache-dir
 # Many tests wait for a process, so two workers share each core.
 PYTEST = $(BIN)/pytest -n $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 16))')
 # Long tests are handed out one by one, so that no worker is left with several at the end.
