@@ -29,6 +29,7 @@ class Call(NamedTuple):
     folder: Path
     release: Release = ()
     declared: Collection[str] = ()  # the variables that the adapter's own `env` sets
+    program: str = ""  # the path or the name by which it is started, if that is known
 
     def place(self, variable: str, default: str) -> Path:
         """The path that an environment variable names, or else `default`.

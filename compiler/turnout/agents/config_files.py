@@ -46,6 +46,10 @@ def read(path: Path, parse: Callable[[str], Document] = jsonc) -> Document:
         raise Unreadable(path) from None
 
 
+def text_in(path: Path) -> str:
+    return str(read(path, lambda text: {"text": text}).get("text", ""))
+
+
 def parsed(text: str, place: Path | str, parse: Callable[[str], Document] = jsonc) -> Document:
     try:
         return parse(text)

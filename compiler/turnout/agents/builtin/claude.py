@@ -178,7 +178,10 @@ def _apply_role(role: Role, draft: Draft) -> None:
     if schema := schemas.for_a_tool(role.output_schema):
         draft.set(_SCHEMA, schema)
     if role.instructions:
-        theirs = [*draft.take(_APPENDED), *(_text_in(draft.call.folder / name) for name in draft.take(_APPENDED_FILE))]
+        theirs = [
+            *draft.take(_APPENDED),
+            *(config_files.text_in(draft.call.folder / name) for name in draft.take(_APPENDED_FILE)),
+        ]
         draft.add(_APPENDED_FILE.spellings[0], draft.file("instructions.md", "\n\n".join([*theirs, role.instructions])))
 
 
@@ -232,10 +235,6 @@ def _anchored(rule: str, base: Path, folder: Path) -> list[str]:
         return [f"{tool}(/{literal}/{path})"]
     # A relative path follows each `cd`, and would then no longer guard the file in the job's folder.
     return [rule, f"{tool}(/{literal}/{path if '/' in path.rstrip('/') else f'**/{path}'})"]
-
-
-def _text_in(file: Path) -> str:
-    return str(config_files.read(file, lambda text: {"text": text}).get("text", ""))
 
 
 _ROLES = Translation(

@@ -9,6 +9,7 @@ import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -205,7 +206,10 @@ def _apply_role(role: Role, draft: Draft) -> None:
         draft.set(_SANDBOX, _SANDBOXES[role.level])
     if role.level in (READ, EDIT):
         _close_the_ways_out(draft)
-        writable = _confine_writes(role, draft) if role.level == EDIT else []
+        limits = codex_hook.Limits(judge=_judge_of_their_rules(draft), path=draft.call.environ.get("PATH", os.defpath))
+        writable = _confine_writes(role, limits, draft) if role.level == EDIT else []
+        if role.level == READ and limits.judge:
+            _add_the_hook(limits, draft)
         _keep_the_users_denials(role, writable, draft)
     if role.effort:
         _default_config(draft, "model_reasoning_effort", role.effort)
@@ -237,6 +241,24 @@ def _close_the_ways_out(draft: Draft) -> None:
         _default_config(draft, "web_search", "cached")
 
 
+def _judge_of_their_rules(draft: Draft) -> list[str]:
+    """The command with which the hook keeps the refusals that `--ignore-rules` turns off. Empty if there are none.
+
+    Rules are programs, so only Codex can judge by them. It is given copies, which the agent cannot change.
+    """
+    call, arguments = draft.call, []
+    folder = call.folder.joinpath(*call.values("-C", "--cd")[-1:]).resolve()
+    homes = [each for each in config_files.upwards(folder, ".codex") if each != call.place("", "~/.codex").resolve()]
+    files = [file for home in (call.place("CODEX_HOME", "~/.codex"), *homes) for file in home.glob("rules/*.rules")]
+    for index, content in enumerate(map(config_files.text_in, sorted(files))):
+        if re.search("forbidden|prompt", content):
+            arguments += ["--rules", draft.file(f"rules/{index}.rules", content)]
+    if not arguments:
+        return []
+    start = [call.program or CLI.program, *takewhile(lambda each: each not in ("exec", "e"), call.args)]
+    return [*start, "execpolicy", "check", "--resolve-host-executables", *arguments, "--"]
+
+
 def _disabled(server: object) -> Document:
     """Codex ignores a project that it does not trust, and would then reject an entry with no address."""
     return {"enabled": False} | ({"url": "http://127.0.0.1"} if text(server, "url") else {"command": "false"})
@@ -247,7 +269,7 @@ def _searches_live(config: Document) -> bool:
     return config.get("web_search", by_default) not in ("cached", "disabled")
 
 
-def _confine_writes(role: Role, draft: Draft) -> list[str]:
+def _confine_writes(role: Role, limits: codex_hook.Limits, draft: Draft) -> list[str]:
     """Sets up `edit`, and returns where Codex may write besides the job's folder.
 
     Tests need a temp folder, so it gets a private one in place of /tmp. A git folder is named through a link that
@@ -263,7 +285,7 @@ def _confine_writes(role: Role, draft: Draft) -> list[str]:
     theirs = items(_overrides(draft.own_args), "sandbox_workspace_write", "writable_roots")
     added = draft.call.values("-C", "--cd", "--add-dir")
     own_folders = [str(draft.call.folder / str(each)) for each in (".", temp, *added, *theirs)]
-    _add_the_hook(codex_hook.Limits(role.commands, own_folders, latches), draft)
+    _add_the_hook(limits._replace(commands=role.commands, folders=own_folders, latches=latches), draft)
     writable = [*theirs, temp, *direct, *latches]
     _set_config(draft, "sandbox_workspace_write.writable_roots", writable)
     _default_config(draft, "sandbox_workspace_write.exclude_slash_tmp", True)
@@ -274,14 +296,15 @@ def _confine_writes(role: Role, draft: Draft) -> list[str]:
 
 
 def _add_the_hook(limits: codex_hook.Limits, draft: Draft) -> None:
-    """Adds hook.py, and trusts it by its hash. The flag that skips the need for trust would trust a project's hooks."""
+    """Adds the hook, and trusts it by its hash. The flag that skips that check would trust a project's hooks."""
     program = shlex.join(
         [sys.executable, "-I", "-S", codex_hook.__file__, draft.file("limits.json", json.dumps(limits._asdict()))]
     )
     # Codex takes any other exit code, as after a crash, for consent.
     handler = {"type": "command", "command": f"{program} || exit 2", "timeout": _HOOK_SECONDS, "async": False}
     hooks = mapping(_overrides(draft.own_args), "hooks")
-    for event, matcher in (("SessionStart", {}), ("PreToolUse", {"matcher": "Bash|apply_patch"})):
+    greeting = {} if limits.commands is None else {"SessionStart": dict[str, str]()}
+    for event, matcher in (greeting | {"PreToolUse": {"matcher": "Bash|apply_patch"}}).items():
         group, theirs = {**matcher, "hooks": [handler]}, items(hooks, event)
         name = re.sub(r"\B(?=[A-Z])", "_", event).lower()
         identity = json.dumps({"event_name": name, **group}, sort_keys=True, separators=(",", ":"), ensure_ascii=False)

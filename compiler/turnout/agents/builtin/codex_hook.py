@@ -1,7 +1,7 @@
-"""The hook that holds Codex to the commands of an `edit` role. Codex's sandbox would run any command.
+"""The hook that holds Codex to an `edit` role's commands and the user's rules. Its sandbox would run any command.
 
-It adds to `agents/gate.py` what only Codex needs: commands that read, here-documents, and the lock on `.git`. The
-argument is a file with `Limits`, and the event comes on stdin. Exit code 2 refuses a call, and stderr says why.
+It adds to `agents/gate.py` what only Codex needs: commands that read, here-documents, the lock on `.git`, and `.rules`.
+The argument is a file with `Limits`, and the event comes on stdin. Exit code 2 refuses a call, and stderr says why.
 """
 
 import json
@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -50,10 +50,13 @@ _HERE_DOCUMENT = (
 
 
 class Limits(NamedTuple):
-    commands: Sequence[str]
-    folders: Sequence[str]
+    commands: Sequence[str] | None = None  # None under `read`, where the sandbox alone keeps the role
+    folders: Sequence[str] = ()
     # The sandbox may write to these paths, which do not exist. Linking each to its git folder unlocks that folder.
-    latches: dict[str, str]
+    latches: Mapping[str, str] = {}
+    # The command that judges the words after it by the user's rules, and its PATH. Empty if no rule refuses anything.
+    judge: Sequence[str] = ()
+    path: str = ""
 
 
 def writes_to_git(words: Sequence[str]) -> bool:
@@ -95,12 +98,27 @@ def _may_become_an_option(word: str) -> bool:
     return "$" in expanded or ("{" in expanded and "," in expanded and shlex.split(word)[0].startswith(("-", "{")))
 
 
-def _rules(limits: Limits) -> str:
+def _what_is_allowed(limits: Limits) -> str:
     listed = f", and these with any arguments: {', '.join(limits.commands)}" if limits.commands else ""
     return (
         f"You may run commands that only read, such as cat, rg, sed -n, find and git diff{listed}. "
         "Use no loop or substitution. Change and delete files with apply_patch, in a call of its own."
     )
+
+
+def _check_their_rules(line: str, limits: Limits) -> None:
+    """A rule that asks counts as a refusal, since nobody is there to answer."""
+    import subprocess  # imported here, as most calls do not need it
+
+    for words in (each.words for each in commands_in(_without_here_documents(line)) if each.words):
+        argv, environ = [*limits.judge, *shlex.split(" ".join(words))], {**os.environ, "PATH": limits.path}
+        try:
+            judged = subprocess.run(argv, env=environ, input=b"", capture_output=True, timeout=60, check=True)
+            decision = json.loads(judged.stdout).get("decision")
+        except (OSError, ValueError, subprocess.SubprocessError):
+            raise Refused("`codex execpolicy check` cannot read the .rules files, so no command may run.") from None
+        if decision not in (None, "allow"):
+            raise Refused(f"a .rules file forbids `{words[0]}` with these arguments, or asks for approval.")
 
 
 def _check(tool: str, given: str, cwd: str, limits: Limits) -> None:
@@ -119,9 +137,9 @@ def _check(tool: str, given: str, cwd: str, limits: Limits) -> None:
             _check("apply_patch", given, os.path.join(cwd, shlex.split(folder)[0]), limits)
         # A line that only reads leaves the latches alone, as it may run beside a commit.
         case _ if doing := [words for words in parts if not _only_reads(words)]:
-            listed = [each.split() for each in limits.commands]
+            listed = [each.split() for each in limits.commands or ()]
             if not all(any(words[: len(start)] == start for start in listed) for words in doing):
-                raise Refused(_rules(limits))
+                raise Refused(_what_is_allowed(limits))
             _set_latches(limits, unlocked=any(map(writes_to_git, doing)))
 
 
@@ -136,11 +154,16 @@ def _set_latches(limits: Limits, *, unlocked: bool) -> None:
 
 def _answer(event: dict[str, Any], limits: Limits) -> int:
     if event["hook_event_name"] == "SessionStart":
-        sys.stdout.write(f"{GREETING} {_rules(limits)} A listed git command can write to .git, with no escalation.")
+        sys.stdout.write(
+            f"{GREETING} {_what_is_allowed(limits)} A listed git command can write to .git, with no escalation."
+        )
         return 0
     tool, given = event["tool_name"], event["tool_input"]["command"]
     try:
-        _check(tool, given, event["cwd"], limits)
+        if limits.judge and tool == "Bash":
+            _check_their_rules(given, limits)
+        if limits.commands is not None:
+            _check(tool, given, event["cwd"], limits)
     except Refused as reason:
         verb, subject = ("running", given) if tool == "Bash" else ("changing", "\n".join(files_of(given)))
         sys.stderr.write(f"{REFUSED}{verb} {json.dumps(subject[:1000])}: {reason}")

@@ -21,7 +21,7 @@ _PROTECTED = ["AGENTS.md", *_FILES, *(f"{above}{folder}/*" for folder in _FOLDER
 def _ignored_files(call: Call) -> Document:
     """The permission rules that Kilo makes of its ignore files."""
     files = (call.place("HOME", "~") / ".kilocode/.kilocodeignore", call.folder / ".kilocodeignore")
-    lines = [line for file in files for line in config_files.read(file, lambda text: dict.fromkeys(text.splitlines()))]
+    lines = [line for file in files for line in dict.fromkeys(config_files.text_in(file).splitlines())]
     rules = {}
     for line in sorted((each.strip() for each in lines), key=lambda each: each.startswith("!")):
         if line and not line.startswith("#"):
