@@ -1,6 +1,6 @@
 """Turning one attempt's output into events. No I/O.
 
-Each CLI's package subclasses `Reader` to parse that CLI's JSON. The base class reads plain text, where the hard part is
+Each CLI's module subclasses `Reader` to parse that CLI's JSON. The base class reads plain text, where the hard part is
 to tell the CLI's own errors from the agent's prose, the prompt and tool output.
 """
 

@@ -1,4 +1,7 @@
-"""Claude Code: its command line."""
+"""Claude Code, Anthropic's CLI.
+
+A role becomes a list of tools and managed permission rules. Its output is the message stream that Qwen Code prints too.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Codex: its command line and its accounts."""
+"""Codex, OpenAI's CLI.
+
+A role becomes a sandbox, which confines every command, and `codex_hook.py`, which refuses some. Its events leave out
+refused calls and the use of a subscription, so its session file is read too.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""GitHub Copilot CLI: its command line and its accounts."""
+"""GitHub Copilot CLI.
+
+A role becomes a list of tools and, under `edit`, a plugin that runs the gate. Only its session file counts tokens.
+"""
 
 import json
 import os

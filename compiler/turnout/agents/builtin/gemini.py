@@ -1,4 +1,7 @@
-"""Gemini CLI: its command line and its accounts."""
+"""Gemini CLI, from Google.
+
+A role becomes an approval mode and a policy file, which also repeats the user's own rules.
+"""
 
 import json
 import re

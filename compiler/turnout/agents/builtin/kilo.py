@@ -1,4 +1,4 @@
-"""Kilo, a fork of opencode. What the two share is in `step_family`."""
+"""Kilo, a fork of opencode. This module holds only what differs from `opencode.py`."""
 
 import re
 from collections.abc import Iterable

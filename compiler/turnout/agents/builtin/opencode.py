@@ -1,4 +1,8 @@
-"""opencode. It shares nearly everything with its fork, in `step_family`."""
+"""opencode, a CLI for the models of many vendors, in its versions one and two.
+
+A role becomes an agent and `opencode_plugin.mjs`, which are added to its settings for one launch. Kilo is a fork, so
+most functions here take the `Brand` that tells the two apart.
+"""
 
 import json
 import os
@@ -57,7 +61,7 @@ from turnout.table.settings import EDIT, FULL, READ, Role
 
 
 class Brand(NamedTuple):
-    """What the CLIs of the family differ in. In each list of files, an earlier name outranks a later one."""
+    """What opencode and a fork differ in. In each list of files, an earlier name outranks a later one."""
 
     name: str  # names the CLI's folders and database. In capitals, it is the prefix of the CLI's variables
     settings_files: Sequence[str]
@@ -69,7 +73,7 @@ class Brand(NamedTuple):
     older_settings: Callable[[Call], Document] = lambda _: {}  # what it makes of files in formats of its own
     always_lists_its_own: bool = False  # it lists the paid models of its maker's gateway even with no login
     offline_env: Mapping[str, str] = {}  # what a rehearsal must set besides opencode's own switches
-    version_two: Release = ()  # its first release with the family's second command line and format of settings
+    version_two: Release = ()  # its first release with version two's command line and format of settings
 
     def is_version_two(self, call: Call) -> bool:
         return bool(self.version_two) and (call.release >= self.version_two or "--standalone" in call.args)
@@ -83,6 +87,9 @@ class Brand(NamedTuple):
     def inline(self, call: Call, suffix: str) -> Document:
         """The JSON in one of the CLI's environment variables."""
         return config_files.parsed(call.environ.get(self.variable(suffix), ""), self.variable(suffix))
+
+    def logins(self, call: Call) -> Document:
+        return self.inline(call, "AUTH_CONTENT") or config_files.read(self.data_folder(call) / "auth.json")
 
     def settings(self, call: Call) -> Document:
         return config_files.merged(self.layers(call))
@@ -196,8 +203,7 @@ def _account(brand: Brand, call: Call) -> Account:
     settings = brand.settings(call)
     options = mapping(settings, "provider", vendor, "options") | mapping(settings, "providers", vendor, "settings")
     key_name, url_name = _VENDORS.get(vendor, (_key_name(vendor), ""))
-    logins = brand.inline(call, "AUTH_CONTENT") or config_files.read(brand.data_folder(call) / "auth.json")
-    stored = get(logins, vendor)
+    stored = get(brand.logins(call), vendor)
     key, endpoint = (
         re.sub(_REFERENCE, lambda name: call.environ.get(name[1], ""), text(options, option))
         for option in ("apiKey", "baseURL")
@@ -205,7 +211,9 @@ def _account(brand: Brand, call: Call) -> Account:
     has_login = text(stored, "type") == "oauth" and not key
     key = "" if has_login else key or text(stored, "key") or call.environ.get(key_name, "")
     endpoint = endpoint or call.environ.get(url_name, "")
-    opaque = "it has a login, not a key" if has_login else "its key is in a file" * ("{file:" in key + endpoint)
+    opaque = "its key is in a file" if "{file:" in key + endpoint else ""
+    if has_login:
+        opaque = "it has a login, not a key"
     api = vendor if vendor in _VENDORS else None
     endpoint = "" if endpoint == "https://api.anthropic.com" else endpoint  # the one address that needs no /v1
     return Account(endpoint, key, call.login("XDG_DATA_HOME", "~/.local/share"), api, [key_name], opaque=opaque)
@@ -214,9 +222,7 @@ def _account(brand: Brand, call: Call) -> Account:
 # --- The model that `init` writes ---
 
 
-# Which model `init` writes for a CLI of the family.
-#
-# Its own default will not do: that can be a free model, whose vendor the user has never agreed to send code to.
+# The CLI's own default will not do: that can be a free model, whose vendor the user never agreed to send code to.
 # The CLI offers these to anyone who has a token for other work, such as GITHUB_TOKEN.
 _WITH_AMBIENT_KEYS = r"github|gitlab|amazon|google-vertex|huggingface|cloudflare|databricks"
 _CODING_LINES = r"\b(opus|sonnet|gpt)\b"  # preferred where a gateway has hundreds of models
@@ -254,8 +260,7 @@ def _offer(brand: Brand, inquiry: Inquiry) -> Offer:
     # The CLI is asked outside the project, and so does not list a model that only the project defines.
     if model.partition("/")[2] in mapping(declared, vendor, "models") or not (listed := list(_catalogue(inquiry))):
         return Offer()
-    logins = brand.inline(call, "AUTH_CONTENT") or config_files.read(brand.data_folder(call) / "auth.json")
-    named = [*logins, *declared]
+    named = [*brand.logins(call), *declared]
     if call.environ.get(brand.variable("API_KEY")) or not brand.always_lists_its_own:
         named.append(brand.name)
     usable = [each for each in listed if each.can_work and _is_the_users(each, brand, [vendor, *named])]
@@ -314,15 +319,13 @@ def _listed(entry: Document) -> _Listed:
 
 # --- Roles ---
 
-# Rules form a list, in which the last match wins. The CLI applies an agent's rules after all others, so the agent that
-# Turnout defines must repeat whatever the user's settings forbid.
+# Permission rules form a list, in which the last match wins. The CLI applies an agent's rules after all others, so the
+# agent that Turnout defines must repeat whatever the user's settings forbid.
 _ALLOW, _ASK, _DENY = "allow", "ask", "deny"
 _ON_THE_WEB = ("webfetch", "websearch")
 _Patterns = dict[str, str]  # one tool's rules in their order: the action for each pattern
 
 
-# The family's permission rules: the user's, a role's, and how the two are joined. No I/O.
-#
 _IN_VERSION_TWO = {"bash": "shell", "task": "subagent"}
 _USUAL_NAMES = {new: old for old, new in _IN_VERSION_TWO.items()}
 _USUAL_NAMES |= dict.fromkeys(["write", "patch", "apply_patch"], "edit")
@@ -740,14 +743,14 @@ class OpencodeReader(Reader):
     def event(self, event: Document) -> Iterable[Event] | None:
         if (found := self._events(event)) is None:
             return None
-        events = list(found)
+        told = list(found)
         # Before 2.2, it mostly exits without its last `step_finish`.
         self._ends_in_text = event.get("type") == "text"
         self.may_omit_its_result = self._is_version_two and self._ends_in_text
         # After its last error, version two prints whatever it had missed of the steps before. That is no recovery.
-        if self._open_error and not any(isinstance(each, Done) for each in events):
-            events.append(self._open_error)
-        return events
+        if self._open_error and not any(isinstance(each, Done) for each in told):
+            told.append(self._open_error)
+        return told
 
     def _events(self, event: Document) -> Iterable[Event] | None:
         part = mapping(event, "part")

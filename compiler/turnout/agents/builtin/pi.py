@@ -1,4 +1,8 @@
-"""pi: its command line, and how a rehearsal drives it."""
+"""pi, a CLI for the models of many vendors.
+
+A role becomes a list of tools, and `pi_extension.mjs` for what its flags cannot say. pi exits with 0 after a failed
+request, so only its events show a failure.
+"""
 
 import json
 import re

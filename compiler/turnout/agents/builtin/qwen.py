@@ -1,4 +1,8 @@
-"""Qwen Code: its command line."""
+"""Qwen Code, Alibaba's CLI.
+
+A role becomes flags and a file of system settings, which outrank all others. Its output is the message stream that
+Claude Code prints too.
+"""
 
 import json
 import re
