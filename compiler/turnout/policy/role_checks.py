@@ -112,7 +112,7 @@ def _check_fault(check: list[str]) -> tuple[str, str] | None:
 def _arguments(line: str) -> list[str]:
     if _OPERATOR.search(_QUOTED.sub("x", line)) or "$" in line:
         return ["sh", "-c", line]
-    return ["env"] * bool(_ASSIGNMENT.match(line)) + _words(line)
+    return ["env", *_words(line)] if _ASSIGNMENT.match(line) else _words(line)
 
 
 def _words(line: str) -> list[str]:

@@ -38,17 +38,14 @@ def text(found: Explanation) -> str:
     down = [each.name for each, up in zip(found.elements, found.healthy, strict=True) if not up]
     choice = f"position {index}, {found.elements[index].name}" if index >= 0 else "nobody, so the task is refused"
     mode = "" if found.probing else "; probes disabled"
+    shown = f", the last {_RECEIPTS_SHOWN}:" if found.receipt_count > _RECEIPTS_SHOWN else ""
     rows = [
         ["hash", found.row.decision_hash],
         ["role", found.role + ("" if found.in_table else " (of an earlier policy: only the log knows this hash)")],
         ["outage", f"{facts['outage']} ({', '.join(down) or 'nothing'} down{mode})"],
         ["choice", f"{choice} ({found.row.reason})"],
         ["drill", _prediction(found)],
-        [
-            "receipts",
-            count(found.receipt_count, "receipt")
-            + f", the last {_RECEIPTS_SHOWN}:" * (found.receipt_count > _RECEIPTS_SHOWN),
-        ],
+        ["receipts", count(found.receipt_count, "receipt") + shown],
     ]
     receipts = [
         [

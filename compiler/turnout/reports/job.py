@@ -1,4 +1,4 @@
-"""Jobs for people: the list as a table, and one job's story as text, JSON, Markdown or a page with a timeline."""
+"""The layout of `turnout jobs` and `turnout show`. The words of one job's story come from job_story.py."""
 
 import json
 import time
@@ -17,6 +17,35 @@ from turnout.reports.terminal import columns
 FORMATS = ("text", "json", "markdown", "html")
 _MARKS = {COMPLETED: "x", IN_PROGRESS: ">"}
 _LINES_OF_OUTPUT = 5
+_HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "TOKENS IN/OUT", "COST", "TASK"]
+
+
+def table(listing: Listing, *, filtered: bool, colour: bool) -> str:
+    if not listing.jobs:
+        return "No job matches.\n" if filtered else "This project has no recorded job.\n"
+    total = sum(listing.states.values())
+    states = ", ".join(f"{number:,} {state}" for state, number in listing.states.items())
+    lines = columns([_HEADING, *map(_row, listing.jobs)], colour=colour)
+    lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.usage)}.")]
+    if total > len(listing.jobs):
+        lines.append(f"These are the newest {len(listing.jobs):,}. --limit 0 lists all.")
+    return "\n".join(lines) + "\n"
+
+
+def _row(job: JobSummary) -> list[str]:
+    tokens = [job.usage.input_tokens, job.usage.output_tokens]
+    agent = "/".join(filter(None, [job.adapter, job.model])) or "-"
+    return [
+        job.id,
+        rfc3339(job.started_at),
+        span((time.time() if job.state in ACTIVE else job.updated_at) - job.started_at),
+        job.state,
+        shorten(job.role, 30),
+        shorten(agent, 36) + (f" (try {job.attempts})" if job.attempts > 1 else ""),
+        "/".join("-" if each is None else f"{each:,.0f}" for each in tokens) if tokens != [None, None] else "-",
+        "-" if job.usage.cost_usd is None else money(job.usage.cost_usd),
+        shorten(": ".join(filter(None, [job.task_id, job.title])), 60),
+    ]
 
 
 def report(job: Record, format_name: str) -> str:
@@ -49,7 +78,8 @@ def _text(story: Story) -> Iterator[str]:
     yield from (f"  {name}: {value}" for name, value in story.facts)
     yield from _section("Prompt", job.shown_prompt.strip().split("\n"))
     for chapter in story.chapters:
-        yield from _section(f"Attempt {chapter.attempt.number}, {chapter.name}: {chapter.ending}", [*_chapter(chapter)])
+        attempt = chapter.attempt
+        yield from _section(f"Attempt {attempt.number}, {attempt.name}: {chapter.ending}", [*_chapter(chapter)])
     yield from _section("Check", [*_check(story.check)])
     yield from _section("Changed files", story.files)
     yield from _section("Answer", _quoted(job.answer.strip(), ""))
@@ -62,15 +92,15 @@ def _chapter(chapter: Chapter) -> Iterator[str]:
     yield from (f"{name}: {value}" for name, value in chapter.facts)
     if chapter.gap:
         yield chapter.gap
-    for moment in chapter.moments:
-        first, *rest = moment.subject.split("\n")
-        yield f"{moment.clock}  {moment.verb:<7}  {first}" + (f"  ({moment.result})" if moment.result else "")
+    for deed in chapter.deeds:
+        first, *rest = deed.subject.split("\n")
+        yield f"{deed.clock}  {deed.verb:<7}  {first}" + (f"  ({deed.result})" if deed.result else "")
         yield from (" " * 19 + line for line in rest)
-        yield from _quoted(moment.output, " " * 19 + "| ")[-_LINES_OF_OUTPUT:]
+        yield from _quoted(deed.output, " " * 19 + "| ")[-_LINES_OF_OUTPUT:]
     yield from _list("Plan", (f"[{_MARKS.get(step.status, ' ')}] {step.text}" for step in chapter.plan))
     yield from _list("Denied", (line for what, fix in chapter.denials for line in [what, *_quoted(fix, "  ")]))
     yield from _list("Changed files", chapter.files)
-    yield from _list("Commits", chapter.commits)
+    yield from _list("Commits", chapter.attempt.commits)
     yield from _list("Check", _check(chapter.check))
     yield from _list("Ended with", _quoted(chapter.attempt.message.strip(), ""))
 
@@ -91,34 +121,3 @@ def _list(heading: str, lines: Iterable[str]) -> list[str]:
 
 def _quoted(text: str, margin: str) -> list[str]:
     return [margin + line for line in text.split("\n")] if text else []
-
-
-_HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "TOKENS IN/OUT", "COST", "TASK"]
-
-
-def table(listing: Listing, *, filtered: bool, colour: bool) -> str:
-    if not listing.jobs:
-        return "No job matches.\n" if filtered else "This project has no recorded job.\n"
-    total = sum(listing.states.values())
-    states = ", ".join(f"{number:,} {state}" for state, number in listing.states.items())
-    lines = columns([_HEADING, *map(_row, listing.jobs)], colour=colour)
-    lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.usage)}.")]
-    if total > len(listing.jobs):
-        lines.append(f"These are the newest {len(listing.jobs):,}. --limit 0 lists all.")
-    return "\n".join(lines) + "\n"
-
-
-def _row(job: JobSummary) -> list[str]:
-    tokens = [job.usage.input_tokens, job.usage.output_tokens]
-    agent = "/".join(filter(None, [job.adapter, job.model])) or "-"
-    return [
-        job.id,
-        rfc3339(job.started_at),
-        span((time.time() if job.state in ACTIVE else job.updated_at) - job.started_at),
-        job.state,
-        shorten(job.role, 30),
-        shorten(agent, 36) + (f" (try {job.attempts})" if job.attempts > 1 else ""),
-        "/".join("-" if each is None else f"{each:,.0f}" for each in tokens) if tokens != [None, None] else "-",
-        "-" if job.usage.cost_usd is None else money(job.usage.cost_usd),
-        shorten(": ".join(filter(None, [job.task_id, job.title])), 60),
-    ]

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import NamedTuple
 
 from turnout.agents import events
@@ -12,7 +13,6 @@ from turnout.records import results
 from turnout.records.record import ACTIVE, HEAD, RUNNING, WAITING, AttemptRecord, Record
 from turnout.records.results import Outcome, Usage
 
-GOOD, BAD, OPEN = "ok", "broken", "waiting"  # the tones of the page's style sheet
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _VERBS = {events.COMMAND: "ran", events.EDIT: "edited", events.READ: "read"}
 _HEADLINES: dict[str, str] = {
@@ -21,26 +21,34 @@ _HEADLINES: dict[str, str] = {
     WAITING: "Waiting for a provider to come back.",
     Outcome.INTERRUPTED: "Interrupted before it finished.",
 }
-
-
 _CUT_OFF = "ended before it had finished"
 
 
-class Moment(NamedTuple):
+class Tone(StrEnum):
+    """The values are classes of the page's style sheet."""
+
+    GOOD = "ok"
+    BAD = "broken"
+    OPEN = "waiting"
+
+
+class Deed(NamedTuple):
     """One thing that an agent did. `result` is a few words on how it went, and `output` is what it printed."""
 
     clock: str
     verb: str
     subject: str
     result: str = ""
-    tone: str = ""
+    tone: Tone = Tone.GOOD
     output: str = ""
 
 
 class Check(NamedTuple):
+    """The role's check, in words."""
+
     command: str
     result: str
-    tone: str
+    tone: Tone
     output: str
 
 
@@ -48,24 +56,22 @@ class Chapter(NamedTuple):
     """One attempt."""
 
     attempt: AttemptRecord
-    name: str
     ending: str
-    tone: str
+    tone: Tone
     seconds: float
     facts: list[tuple[str, str]]
-    moments: list[Moment]
+    deeds: list[Deed]
     gap: str  # says what was dropped, if anything
     plan: tuple[events.Step, ...]
     denials: list[tuple[str, str]]  # what was denied, and the fix
     files: list[str]
-    commits: list[str]
     check: Check | None
 
 
 class Story(NamedTuple):
     job: Record
     headline: str
-    tone: str
+    tone: Tone
     facts: list[tuple[str, str]]
     chapters: list[Chapter]
     check: Check | None  # unless the last chapter already has it
@@ -85,7 +91,9 @@ def tell(job: Record) -> Story:
         ("Took", "" if job.state in ACTIVE else span(job.updated_at - job.started_at)),
         ("Usage", usage_in_words(job.usage)),
     ]
-    tone = GOOD if job.state == Outcome.OK else OPEN if job.state in (*ACTIVE, Outcome.INTERRUPTED) else BAD
+    tone = (
+        Tone.GOOD if job.state == Outcome.OK else Tone.OPEN if job.state in (*ACTIVE, Outcome.INTERRUPTED) else Tone.BAD
+    )
     check = _check(job.check)
     check = None if chapters and chapters[-1].check == check else check
     headline = _HEADLINES.get(job.state, f"Not finished: {job.state}.")
@@ -119,40 +127,36 @@ def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
     gap += f", among them {count(attempt.dropped_commands, 'command')}." if attempt.dropped_commands else "."
     ending, tone = _ending(attempt, is_running)
     check = _check(attempt.check)
-    if check and check.tone == BAD and tone == GOOD:
-        ending, tone = (
-            f"finished, but {'its check was cut off' if check.result == _CUT_OFF else 'failed the check'}",
-            BAD,
-        )
+    if check and check.tone == Tone.BAD and tone == Tone.GOOD:
+        why = "its check was cut off" if check.result == _CUT_OFF else "failed the check"
+        ending, tone = f"finished, but {why}", Tone.BAD
     if attempt.shared_folder:
         ending += " (another job worked in this folder, so some of the changes may be its)"
     return Chapter(
         attempt=attempt,
-        name=attempt.name,
         ending=ending,
         tone=tone,
         seconds=max(seconds, 0),
         facts=[(name, value) for name, value in facts if value],
-        moments=list(_moments(attempt, is_running and attempt.kind is None)),
+        deeds=list(_deeds(attempt, is_running and attempt.kind is None)),
         gap=gap if attempt.dropped_events else "",
         plan=next((each.steps for each in reversed(attempt.events) if isinstance(each, events.Plan)), ()),
         denials=[(": ".join(filter(None, [each.tool, each.subject])), each.fix) for each in attempt.denied],
         files=[name for name in attempt.changed_files or () if name != HEAD],
-        commits=list(attempt.commits),
         check=check,
     )
 
 
-def _ending(attempt: AttemptRecord, is_running: bool) -> tuple[str, str]:
+def _ending(attempt: AttemptRecord, is_running: bool) -> tuple[str, Tone]:
     if attempt.kind is None:
-        return ("running" if is_running else "cut off, with no end recorded"), OPEN
+        return ("running" if is_running else "cut off, with no end recorded"), Tone.OPEN
     if attempt.kind == Outcome.OK:
-        return "finished", GOOD
+        return "finished", Tone.GOOD
     why = attempt.kind if attempt.certain else "reason unknown"
-    return f"failed ({why}{f', exit {attempt.exit_code}' if attempt.exit_code else ''})", BAD
+    return f"failed ({why}{f', exit {attempt.exit_code}' if attempt.exit_code else ''})", Tone.BAD
 
 
-def _moments(attempt: AttemptRecord, is_running: bool) -> Iterator[Moment]:
+def _deeds(attempt: AttemptRecord, is_running: bool) -> Iterator[Deed]:
     answers: dict[int, events.ToolResult] = {}
     calls: dict[str, int] = {}
     for position, event in enumerate(attempt.events):  # a CLI may use an id again
@@ -163,26 +167,26 @@ def _moments(attempt: AttemptRecord, is_running: bool) -> Iterator[Moment]:
     for position, (at, event) in enumerate(attempt.moments.values()):
         clock = rfc3339(at)[11:19]
         if isinstance(event, events.Text) and event.text.strip():
-            yield Moment(clock, "said", event.text.strip())
+            yield Deed(clock, "said", event.text.strip())
         elif isinstance(event, events.ToolCall):
             yield _call(clock, event, answers.get(position), is_running)
         elif isinstance(event, events.Retry | events.Error):
-            verb, tone = ("retried", OPEN) if isinstance(event, events.Retry) else ("error", BAD)
+            verb, tone = ("retried", Tone.OPEN) if isinstance(event, events.Retry) else ("error", Tone.BAD)
             status = event.complaint.status
-            yield Moment(clock, verb, event.complaint.text.strip(), f"status {status}" if status else "", tone)
+            yield Deed(clock, verb, event.complaint.text.strip(), f"status {status}" if status else "", tone)
 
 
-def _call(clock: str, call: events.ToolCall, result: events.ToolResult | None, is_running: bool) -> Moment:
+def _call(clock: str, call: events.ToolCall, result: events.ToolResult | None, is_running: bool) -> Deed:
     verb = _VERBS.get(call.action, "used") if call.subject else "used"
     subject = f"{call.name} {shorten(call.subject, 200)}".strip() if verb == "used" else call.subject
     if result is None:
-        return Moment(clock, verb, subject, "running" if is_running else "result unknown", OPEN)
+        return Deed(clock, verb, subject, "running" if is_running else "result unknown", Tone.OPEN)
     if result.denied:
-        return Moment(clock, "tried", subject, "denied", BAD, _plain(result.output))
+        return Deed(clock, "tried", subject, "denied", Tone.BAD, _plain(result.output))
     failed = result.failed or bool(result.exit_code)
     words = f"exit {result.exit_code}" if result.exit_code is not None else "failed" if failed else ""
     output = _plain(result.output) if failed or call.action == events.COMMAND else ""
-    return Moment(clock, verb, subject, words, BAD if failed else GOOD, output)
+    return Deed(clock, verb, subject, words, Tone.BAD if failed else Tone.GOOD, output)
 
 
 def _check(check: results.Check | None) -> Check | None:
@@ -190,7 +194,7 @@ def _check(check: results.Check | None) -> Check | None:
         return None
     command, code = check.command, check.exit_code
     result = "passed" if check.passed else f"failed, exit {code}" if code else _CUT_OFF if command else "failed"
-    tone = GOOD if check.passed else BAD
+    tone = Tone.GOOD if check.passed else Tone.BAD
     return Check(shlex.join(command) if command else "", result, tone, _plain(check.output))
 
 

@@ -84,7 +84,7 @@ def _last_fields(values: tuple[object, ...]) -> str:
 
 def _text(history: History) -> str:
     if not history.outages:
-        return f"No outage was seen{', but the log does not verify' * bool(history.problems)}.\n"
+        return "No outage was seen, but the log does not verify.\n" if history.problems else "No outage was seen.\n"
     rows = [["ELEMENT", "SEEN DOWN", "SEEN BACK", "FOR", "CAUSE", "HOSTS", "RECORDS"]]
     for each in history.outages:
         lasted = span(each.back_at - each.down_at) if each.back_at else f"{span(each.last_seen_down - each.down_at)}+"

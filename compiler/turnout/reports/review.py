@@ -21,7 +21,9 @@ def diff_document(changes: Sequence[Change]) -> Document:
 
 def diff_text(changes: Sequence[Change]) -> str:
     lines = [f"{'WORSE  ' if each.worse else 'change '} {printable(each.message)}" for each in changes]
-    return "\n".join([*lines, *[""] * bool(lines), printable(_diff_summary(changes))]) + "\n"
+    if lines:
+        lines.append("")
+    return "\n".join([*lines, printable(_diff_summary(changes))]) + "\n"
 
 
 def diff_markdown(changes: Sequence[Change]) -> str:
