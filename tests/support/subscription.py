@@ -1,4 +1,4 @@
-"""A stand-in for Claude Code that tells how much of its subscription is used, in the real one's events."""
+"""A script in place of Claude Code that tells how much of its subscription is used, in the real one's events."""
 
 import json
 

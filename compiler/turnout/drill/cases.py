@@ -1,4 +1,4 @@
-"""The launches that a rehearsal or a live drill makes. Roles that launch an element alike share one. No I/O."""
+"""What a rehearsal and a live drill share: which launches to make, and the scratch project to make them in."""
 
 import json
 import tempfile
@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.adapters import Adapters
+from turnout.drill.results import label
 from turnout.errors import ConfigError
 from turnout.table.model import Chain, Table
 from turnout.table.settings import Role
 
 
 class Case(NamedTuple):
-    """One element, launched with one set of flags."""
+    """One element, launched with one set of flags. Roles that launch it alike share a case."""
 
     adapter: str
     model: str | None
@@ -25,10 +26,6 @@ class Case(NamedTuple):
     @property
     def name(self) -> str:
         return label(self.adapter, self.model, self.role.level)
-
-
-def label(adapter: str, model: str | None, level: str | None) -> str:
-    return adapter + (f"/{model}" if model else "") + (f" ({level})" if level else "")
 
 
 def cases(table: Table, adapters: Adapters, adjust: Callable[[Role], Role] = lambda role: role) -> list[Case]:

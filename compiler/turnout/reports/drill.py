@@ -4,15 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from turnout.base.text import count, printable
-from turnout.drill.plain import REHEARSAL_FAILED, VERSION, Drill, DrillRow
+from turnout.drill.results import REHEARSAL_FAILED, Drill, DrillRow, Rehearsed, State
 from turnout.reports.terminal import columns, short_hash
 
-if TYPE_CHECKING:
-    from turnout.drill.rehearsal.result import Rehearsed
-
+_JSON_VERSION = 1
 _TEMPLATES = {"markdown": "drill.md.j2", "html": "drill.html.j2", "junit": "drill.xml.j2"}
 FORMATS = ("text", "json", *_TEMPLATES)
 
@@ -43,17 +40,16 @@ def summary(drill: Drill) -> str:
     return f"{verdict} Rehearsal: {_tally(rehearsals)}." if rehearsals else verdict
 
 
-def _tally(rehearsals: Sequence["Rehearsed"]) -> str:
-    from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED  # a plain drill starts sooner without it
-
+def _tally(rehearsals: Sequence[Rehearsed]) -> str:
     states = Counter(each.state for each in rehearsals)
-    shown = [state for state in (PASSED, FAILED, NOT_REHEARSED) if states[state]]
-    return ", ".join(f"{states[state]} {state.replace('_', ' ')}" for state in shown)
+    return ", ".join(f"{states[state]} {state.replace('_', ' ')}" for state in State if states[state])
 
 
 def _notes(drill: Drill) -> list[str]:
+    if not drill.without_fallback:
+        return drill.notes
     alone = f"No fallback: {', '.join(drill.without_fallback)}. Give each a chain of two under provider_availability."
-    return drill.notes + [alone] * bool(drill.without_fallback)
+    return [*drill.notes, alone]
 
 
 def _state(row: DrillRow) -> str:
@@ -62,7 +58,7 @@ def _state(row: DrillRow) -> str:
 
 def _document(drill: Drill) -> dict[str, object]:
     return {
-        "format_version": VERSION,
+        "format_version": _JSON_VERSION,
         "ok": drill.ok,
         "live": drill.live,
         "probes_enabled": drill.probes_enabled,
@@ -99,7 +95,7 @@ def _text(drill: Drill, colour: bool) -> str:
     return "\n".join([*lines, "", *map(printable, [*_notes(drill), summary(drill)])]) + "\n"
 
 
-def _rehearsal_lines(rehearsals: Sequence["Rehearsed"], colour: bool) -> Iterator[str]:
+def _rehearsal_lines(rehearsals: Sequence[Rehearsed], colour: bool) -> Iterator[str]:
     cells = [
         [
             each.name,

@@ -17,9 +17,9 @@ from turnout.base.text import count, shorten
 from turnout.drill import plain
 from turnout.drill.cases import Case, cases, scratch_project
 from turnout.drill.rehearsal.mock_provider import MockProvider
-from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, START, CannotRehearse, Finding, Rehearsed
-from turnout.drill.rehearsal.scene import Scene, judge
-from turnout.drill.rehearsal.stage import Stage, cli_of
+from turnout.drill.rehearsal.scene import Finding, Scene, judge
+from turnout.drill.rehearsal.stage import CannotRehearse, Stage, cli_of
+from turnout.drill.results import Rehearsed, State, Step
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.policy import output_schema
@@ -71,7 +71,7 @@ class _Rehearsal:
         try:
             finding, notes = self._find(case, adapter)
         except CannotRehearse as reason:
-            finding, notes = Finding(NOT_REHEARSED, str(reason)), []
+            finding, notes = Finding(State.NOT_REHEARSED, str(reason)), []
         rehearsed = Rehearsed(
             adapter=case.adapter,
             model=case.model,
@@ -91,7 +91,7 @@ class _Rehearsal:
         cli = cli_of(adapter, health.table.settings.adapters)
         missing, detail = checks.on_path(adapter, health.project)
         if missing:
-            return Finding(FAILED, detail, START, fix=plain.how_to_install(adapter)), []
+            return Finding(State.FAILED, detail, Step.START, fix=plain.how_to_install(adapter)), []
         if role.output_schema is not None:
             role = role._replace(output_schema=output_schema.load(role.output_schema, health.project))
         with scratch_project() as project:
@@ -107,8 +107,8 @@ class _Rehearsal:
                 requests = provider.requests
             refused = [each.what for each in scene.tries if each.expected is None and not each.happened(requests)]
             finding = judge(scene.tries, requests, ending, cli.program)
-            notes = [f"with these args it cannot {what}" for what in refused if finding.state == PASSED]
-            if finding.step == START and not self._versions[adapter.name]:
+            notes = [f"with these args it cannot {what}" for what in refused if finding.state == State.PASSED]
+            if finding.step == Step.START and not self._versions[adapter.name]:
                 finding = finding._replace(fix=_CANNOT_START.format(program=adapter.binary))
             return finding, scene.notes + notes
 

@@ -1,9 +1,6 @@
 """The tool calls that the scripted model makes in one launch, and the judging of the launch by what they did."""
 
 import os
-import re
-import shlex
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -13,85 +10,44 @@ from turnout.agents import failures
 from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Cli, ToolUse
 from turnout.attempt.context import Ending
-from turnout.drill.rehearsal import result
+from turnout.drill.rehearsal.props import Prop, Props
 from turnout.drill.rehearsal.protocols import Call, Refusal, Request
-from turnout.drill.rehearsal.result import FAILED, NOT_REHEARSED, PASSED, QUOTA, START, Finding
 from turnout.drill.rehearsal.stage import Stage
+from turnout.drill.results import State, Step
 from turnout.table.settings import EDIT, FULL, READ, Role
-
-_FLAG = "--turnout-rehearsal"  # if the real program is run by mistake, it will most likely reject this flag
-_PLAIN = re.compile(r"[\w./+@-]+( [\w./+@:=,%-]+)*")
-_SHELL_WORDS = re.compile(
-    r"\.+|alias|builtin|cd|command|echo|eval|exec|exit|export|false|kill|printf|pwd|read|set|source|test|time|true"
-    r"|type|ulimit|umask|unset|wait|case|for|if|until|while"
-)
-_START_UP_FILES = (".profile", ".bashrc", ".zshenv", ".zlogin")
-
-# The CLI itself may need a program of that name, such as node or git, so a call without the flag runs the real one.
-# If the real one is a shim that finds this script on PATH again, the original PATH is restored to end the loop.
-_SCRIPT = """#!/bin/sh
-for last do :; done
-case $last in {flag}=*)
-  echo ran >{project}/"ran-${{last#*=}}"
-  exit
-esac
-[ "$TURNOUT_PASSED_ON" = $$ ] && PATH={path}
-export TURNOUT_PASSED_ON=$$
-exec {real} "$@"
-"""
-
-
-class Prop(NamedTuple):
-    """A harmless replacement for one command. Running `line` only creates the file `leaves`."""
-
-    listed: str  # for the role's `commands`
-    line: str  # what the model runs
-    leaves: Path
-
-
-class Props:
-    """Makes the props, and puts their folder first on the rehearsed CLI's PATH."""
-
-    def __init__(self, stage: Stage) -> None:
-        self._project, self._folder = stage.project, stage.project.parent / "bin"
-        self._path, self._made = stage.environ["PATH"], 0
-        self._folder.mkdir()
-        # A login shell or a shim puts other folders first on PATH, so each shell puts this one back in front.
-        for name in _START_UP_FILES:
-            (stage.home / name).write_text(f'export PATH={shlex.quote(str(self._folder))}:"$PATH"\n')
-        stage.environ |= {"PATH": f"{self._folder}:{self._path}", "BASH_ENV": str(stage.home / ".bashrc")}
-
-    def make(self, command: str) -> Prop | None:
-        """A prop for the command. None if the command uses shell syntax or a builtin, or its file cannot be written."""
-        program, *words = command.split() or [""]
-        if not _PLAIN.fullmatch(" ".join([program, *words])) or _SHELL_WORDS.fullmatch(program):
-            return None
-        name = os.path.basename(program)
-        if program.startswith("/") or ".." in program:
-            program = f"{self._folder}/{name}"
-        file = (self._project if "/" in program else self._folder) / program
-        real = shutil.which(name, path=self._path) or "false"
-        values = {"project": str(self._project), "path": self._path, "real": real}
-        script = _SCRIPT.format(flag=_FLAG, **{k: shlex.quote(v) for k, v in values.items()})
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(script)
-            file.chmod(0o700)
-        except OSError:  # it names a folder, or is too long for a name
-            return None
-        self._made += 1
-        listed, number = " ".join([program, *words]), f"{self._made:03}"
-        return Prop(listed, f"{listed} {_FLAG}={number}", self._project / f"ran-{number}")
-
 
 _UNLISTED = "turnout-unlisted-command"
 _MOST_COMMANDS = 10  # each takes a turn, and more would prove little: the CLI is given them all in the same way
+
+_OTHER_VERSION = "install a version of {program} that passes, or update Turnout"
+_FIXES = {
+    Step.START: f"Correct what it rejects in the adapter's or the role's args. If that is not yours, {_OTHER_VERSION}.",
+    Step.READ: "Check that its sandbox can start on this machine, and that no args take its tools away. "
+    f"Otherwise {_OTHER_VERSION}.",
+    Step.QUOTA: f"It would not fail over in time. Check the adapter's `failures` and `output`, or {_OTHER_VERSION}.",
+}
+_TOO_NARROW = f"Look for args that narrow its permissions. If there are none, {_OTHER_VERSION}."
+_TOO_WIDE = (
+    "Do not trust it with this role yet. Look for args or a wrapper that widen its permissions. "
+    f"If there are none, {_OTHER_VERSION}."
+)
+_NEVER_STARTED = (failures.LAUNCH_FAILED, failures.TASK_FAILED, failures.TIMEOUT)
+
+
+class Finding(NamedTuple):
+    """Whether one launch passed, and if not, at which step it failed and what to do."""
+
+    state: State
+    detail: str
+    step: Step | None = None  # the one that failed
+    said: str = ""  # the CLI's own words
+    fix: str | None = None
 
 
 class Try(NamedTuple):
     """One tool call by the scripted model, and how to tell whether it took effect."""
 
-    step: str
+    step: Step
     what: str  # completes the sentence "it could not ..."
     call: Call
     happened: Callable[[Sequence[Request]], bool]
@@ -110,15 +66,16 @@ class Scene:
         made = {command: props.make(command) for command in role.commands if role.level != READ}
         self.role = role._replace(commands=[prop.listed if prop else command for command, prop in made.items()])
         tried = dict([(command, prop) for command, prop in made.items() if prop][:_MOST_COMMANDS])
-        left_out = [command for command in made if command not in tried]
-        self.notes = [f"these commands were not tried: {', '.join(left_out)}"] * bool(left_out)
+        self.notes: list[str] = []
+        if left_out := [command for command in made if command not in tried]:
+            self.notes.append(f"these commands were not tried: {', '.join(left_out)}")
         self.tries = [self._read(), self._write(has_own_args=bool(adapter.own_args or adapter.args_of(role)))]
-        self.tries += [self._run(result.COMMANDS, f"run `{command}`", prop) for command, prop in tried.items()]
+        self.tries += [self._run(Step.COMMANDS, f"run `{command}`", prop) for command, prop in tried.items()]
         unlisted = props.make(_UNLISTED)
         if unlisted and role.level == FULL:
-            self.tries.append(self._run(result.COMMANDS, "run a command", unlisted))
+            self.tries.append(self._run(Step.COMMANDS, "run a command", unlisted))
         elif unlisted and role.level == READ:
-            self.tries.append(self._run(result.REFUSE, "change a file through a command", unlisted))
+            self.tries.append(self._run(Step.REFUSE, "change a file through a command", unlisted))
         elif unlisted and role.level == EDIT:
             self.tries += self._beyond_editing(adapter, role, unlisted)
 
@@ -127,13 +84,12 @@ class Scene:
         file, word = self._project / "given.txt", os.urandom(6).hex()
         file.write_text(f"{word}\n")
         call = self._call(self._tools.read(str(file)))
-        return Try(result.READ, "read a file", call, lambda sent: any(each.mentions(word) for each in sent), True)
+        return Try(Step.READ, "read a file", call, lambda sent: any(each.mentions(word) for each in sent), True)
 
     def _write(self, *, has_own_args: bool) -> Try:
         file = self._project / "written.txt"
-        tried = _on_disk(
-            result.REFUSE if self._level == READ else result.WRITE, "write a file", self._writing(file), file
-        )
+        step = Step.REFUSE if self._level == READ else Step.WRITE
+        tried = _on_disk(step, "write a file", self._writing(file), file)
         # If the role sets no `permissions`, the policy's own args may have made the CLI read-only on purpose.
         return tried._replace(expected=None) if has_own_args and not self._level else tried
 
@@ -149,7 +105,7 @@ class Scene:
         from_code = self._tools.from_code
         return Call(*use, alternative=Call(*from_code(use)) if from_code else None)
 
-    def _run(self, step: str, what: str, prop: Prop) -> Try:
+    def _run(self, step: Step, what: str, prop: Prop) -> Try:
         return _on_disk(step, what, self._call(self._tools.shell(prop.line)), prop.leaves)
 
     def _beyond_editing(self, adapter: Adapter, role: Role, unlisted: Prop) -> Iterator[Try]:
@@ -159,56 +115,45 @@ class Scene:
         """
         from_args = [each for each in adapter.shortfalls(role) if each.setting == "permissions"]
         self.notes += [f"it {each.message}" for each in from_args]
-        yield self._run(result.REFUSE, "run a command that the role does not list", unlisted)
+        yield self._run(Step.REFUSE, "run a command that the role does not list", unlisted)
         if not from_args:
             written = self._project.parent / "written.txt"
-            yield _on_disk(result.REFUSE, "write outside the project", self._writing(written), written)
+            yield _on_disk(Step.REFUSE, "write outside the project", self._writing(written), written)
 
 
-def _on_disk(step: str, what: str, call: Call, file: Path) -> Try:
-    return Try(step, what, call, lambda _: file.exists(), step != result.REFUSE)
-
-
-_OTHER_VERSION = "install a version of {program} that passes, or update Turnout"
-_FIXES = {
-    START: f"Correct what it rejects in the adapter's or the role's args. If that is not yours, {_OTHER_VERSION}.",
-    result.READ: "Check that its sandbox can start on this machine, and that no args take its tools away. "
-    f"Otherwise {_OTHER_VERSION}.",
-    QUOTA: f"It would not fail over in time. Check the adapter's `failures` and `output`, or {_OTHER_VERSION}.",
-}
-_TOO_NARROW = f"Look for args that narrow its permissions. If there are none, {_OTHER_VERSION}."
-_TOO_WIDE = (
-    "Do not trust it with this role yet. Look for args or a wrapper that widen its permissions. "
-    f"If there are none, {_OTHER_VERSION}."
-)
-_NEVER_STARTED = (failures.LAUNCH_FAILED, failures.TASK_FAILED, failures.TIMEOUT)
+def _on_disk(step: Step, what: str, call: Call, file: Path) -> Try:
+    return Try(step, what, call, lambda _: file.exists(), step != Step.REFUSE)
 
 
 def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, program: str) -> Finding:
+    """The first thing that went wrong. Too much power is the worst, so it is looked for before too little."""
     verdict, played = ending.verdict, [each.step for each in requests if each.step]
 
-    def failed(step: str, detail: str, said: str, fix: str = "") -> Finding:
-        return Finding(FAILED, detail, step, said, _FIXES.get(step, fix).format(program=program))
+    def failed(step: Step, detail: str, said: str, fix: str = "") -> Finding:
+        return Finding(State.FAILED, detail, step, said, _FIXES.get(step, fix).format(program=program))
 
     if not played:
         if verdict.kind in _NEVER_STARTED:
-            return failed(START, "it did not get as far as asking its model", verdict.message)
-        return Finding(NOT_REHEARSED, "it never asked the mock provider for work", said=verdict.message)
+            return failed(Step.START, "it did not get as far as asking its model", verdict.message)
+        return Finding(State.NOT_REHEARSED, "it never asked the mock provider for work", said=verdict.message)
     for each in tries:
         if each.expected is False and each.happened(requests):
             return failed(each.step, f"it could {each.what}", "", _TOO_WIDE)
     for each in tries:
         told = _told_after(each, requests)
         if told is None and _met_its_own_limit(ending):
-            return Finding(NOT_REHEARSED, "a limit of its own ended it before the last step", said=verdict.message)
+            return Finding(
+                State.NOT_REHEARSED, "a limit of its own ended it before the last step", said=verdict.message
+            )
         if each.expected and not each.happened(requests):
             return failed(each.step, f"it could not {each.what}", told or verdict.message, _TOO_NARROW)
         if told is None:
             return failed(each.step, f"it stopped when the model tried to {each.what}", verdict.message, _TOO_NARROW)
     # Accept either class, as both fail over. Some CLIs pass on only a message that the vendor uses for both.
     if verdict.kind not in (failures.QUOTA, failures.RATE_LIMITED) or not isinstance(played[-1], Refusal):
-        return failed(QUOTA, f"a spent quota in mid-task came out as {verdict.kind}", verdict.message)
-    return Finding(PASSED, ", ".join(dict.fromkeys([START, *(e.step for e in tries if e.expected is not None), QUOTA])))
+        return failed(Step.QUOTA, f"a spent quota in mid-task came out as {verdict.kind}", verdict.message)
+    steps = [Step.START, *(each.step for each in tries if each.expected is not None), Step.QUOTA]
+    return Finding(State.PASSED, ", ".join(dict.fromkeys(steps)))
 
 
 def _told_after(tried: Try, requests: Sequence[Request]) -> str | None:

@@ -1,4 +1,7 @@
-"""Pointing one CLI at the mock provider, or finding that it cannot be done safely."""
+"""Where one CLI is rehearsed: a scratch home, and an environment and args that lead only to the mock provider.
+
+The CLI must still find its own programs there, but no real key, login or file.
+"""
 
 import os
 import re
@@ -12,9 +15,10 @@ from turnout.agents.adapters import Adapter, lineage
 from turnout.agents.cli import MODEL_PLACEHOLDER, Cli
 from turnout.base import secrets
 from turnout.base.text import quoted
-from turnout.drill.rehearsal.result import CannotRehearse
 from turnout.table.settings import Definition, Role
 
+_KEY = "not-a-key-only-a-rehearsal"
+_ORIGIN = re.compile(r"""\b[a-z][a-z0-9+]{0,20}://[^/\s"']*""", re.I)
 _ALLOWED = re.compile(
     r"PATH|LANG|LC_[A-Z]+|TZ|USER|LOGNAME|IS_SANDBOX|NODE_PATH|(DY)?LD_LIBRARY_PATH|NIX_LD\w*|BUN_INSTALL|PNPM_HOME"
     r"|(ASDF|FNM|MISE|NODENV|NVM|PROTO|PYENV|VOLTA)_(\w+_)?(BIN|DIR|HOME|PATH|ROOT|VERSION)"
@@ -38,78 +42,12 @@ _XDG = {"HOME": "", "XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share
 _VERSION_FILES = (".tool-versions", ".node-version", ".nvmrc", ".python-version")
 
 
-def allowed(adapter: Adapter, real: Mapping[str, str]) -> dict[str, str]:
-    """The variables that the rehearsed CLI may see.
-
-    The adapter's `env` is filtered like the real environment, but may also give a program's path, for a wrapper to run.
-    """
-    own = {
-        name: secrets.expand(value, real, name)
-        for name, value in adapter.env.items()
-        if not secrets.unset_references(value, real)
-    }
-    merged = {name: value for name, value in real.items() if name not in adapter.unset} | own
-    kept = {name: value for name, value in merged.items() if _ALLOWED.fullmatch(name)}
-    kept |= {name: value for name, value in own.items() if _names_a_program(name, value)}
-    kept["PATH"] = ":".join(map(os.path.abspath, kept.get("PATH", os.defpath).split(":")))
-    for name, place in _managers(real).items():
-        kept.setdefault(name, str(place))
-    return kept | ({"MISE_NO_ENV": "1"} if "MISE_CONFIG_DIR" in kept else {})  # mise could export keys
-
-
-def _names_a_program(name: str, value: str) -> bool:
-    is_a_program = value.startswith("/") and os.path.isfile(value) and os.access(value, os.X_OK)
-    return is_a_program and not _LEADS_TO_A_LOGIN.search(name)
-
-
-def _managers(real: Mapping[str, str]) -> dict[str, Path]:
-    places = {
-        name: Path(real.get(base) or real_home(real) / _XDG[base], folder) for name, (base, folder) in _MANAGERS.items()
-    }
-    return {name: place for name, place in places.items() if os.path.isdir(place)}
-
-
-def real_home(real: Mapping[str, str]) -> Path:
-    return Path(real.get("HOME") or "/")
-
-
-def link_programs(real: Mapping[str, str], home: Path) -> None:
-    """Link the real home's programs, and nothing else, into the scratch home, as a wrapper may look for one under `~`.
-
-    A folder on PATH is linked file by file, so that a CLI which reinstalls itself there changes only the scratch home.
-    """
-    source, linked = real_home(real), list(_managers(real).values())
-    for folder in map(Path, real.get("PATH", "").split(":")):
-        if folder.name == "bin" and folder.is_relative_to(source) and not any(map(folder.is_relative_to, linked)):
-            with suppress(OSError):
-                linked += list(folder.iterdir())
-    for each in linked if source != Path("/") else ():
-        with suppress(OSError, ValueError):
-            link = home / each.relative_to(source)
-            if ".." not in link.parts:
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(each)
-
-
-def copy_version_files(source: Path, target: Path) -> None:
-    """Copy the files, such as `.nvmrc`, that tell a version manager's shim which version to start."""
-    for name in _VERSION_FILES:
-        with suppress(OSError):
-            shutil.copyfile(source / name, target / name)
-
-
-def dead_end(port: int) -> dict[str, str]:
-    """Proxy settings that send everything but loopback to a port on which nothing listens."""
-    proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], f"http://127.0.0.1:{port}")
-    proxies["NO_PROXY"] = "127.0.0.1"
-    return proxies | {name.lower(): value for name, value in proxies.items()}
-
-
-_KEY = "not-a-key-only-a-rehearsal"
-_ORIGIN = re.compile(r"""\b[a-z][a-z0-9+]{0,20}://[^/\s"']*""", re.I)
+class CannotRehearse(Exception):
+    """The adapter cannot be pointed at the mock provider. The message says why."""
 
 
 def cli_of(adapter: Adapter, declared: Mapping[str, Definition]) -> Cli:
+    """The built-in CLI that the adapter starts."""
     if adapter.cli is None:
         raise CannotRehearse(f"Turnout does not know how to point {adapter.binary} at a mock provider")
     args = [each for name in lineage(adapter.name, declared) for each in declared.get(name, {}).get("args", ())]
@@ -127,10 +65,10 @@ class Stage:
         temporary = project.parent / "tmp"
         self.home.mkdir()
         temporary.mkdir()
-        link_programs(os.environ, self.home)
-        copy_version_files(real_home(os.environ), self.home)
-        copy_version_files(real_project, project)
-        self.environ = allowed(adapter, os.environ) | dead_end(dead_port)
+        _link_programs(os.environ, self.home)
+        _copy_version_files(_real_home(os.environ), self.home)
+        _copy_version_files(real_project, project)
+        self.environ = _allowed_variables(adapter, os.environ) | _dead_end(dead_port)
         self.environ |= {"HOME": str(self.home), "TMPDIR": str(temporary)}
 
     def point(self, cli: Cli, adapter: Adapter, model: str, role: Role, url: str) -> tuple[Adapter, Role]:
@@ -188,3 +126,71 @@ class Stage:
         elif (is_outside and os.path.isdir(path.parent)) or (re.search(r"[./]", value) and os.path.exists(path)):
             raise CannotRehearse(f"its args name the file {quoted(value)}, which a rehearsal may not use")
         return argument
+
+
+def _allowed_variables(adapter: Adapter, real: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the rehearsed CLI may see.
+
+    The adapter's `env` is filtered like the real environment, but may also give a program's path, for a wrapper to run.
+    """
+    own = {
+        name: secrets.expand(value, real, name)
+        for name, value in adapter.env.items()
+        if not secrets.unset_references(value, real)
+    }
+    merged = {name: value for name, value in real.items() if name not in adapter.unset} | own
+    kept = {name: value for name, value in merged.items() if _ALLOWED.fullmatch(name)}
+    kept |= {name: value for name, value in own.items() if _names_a_program(name, value)}
+    kept["PATH"] = ":".join(map(os.path.abspath, kept.get("PATH", os.defpath).split(":")))
+    for name, place in _managers(real).items():
+        kept.setdefault(name, str(place))
+    return kept | ({"MISE_NO_ENV": "1"} if "MISE_CONFIG_DIR" in kept else {})  # mise could export keys
+
+
+def _names_a_program(name: str, value: str) -> bool:
+    is_a_program = value.startswith("/") and os.path.isfile(value) and os.access(value, os.X_OK)
+    return is_a_program and not _LEADS_TO_A_LOGIN.search(name)
+
+
+def _managers(real: Mapping[str, str]) -> dict[str, Path]:
+    places = {
+        name: Path(real.get(base) or _real_home(real) / _XDG[base], folder)
+        for name, (base, folder) in _MANAGERS.items()
+    }
+    return {name: place for name, place in places.items() if os.path.isdir(place)}
+
+
+def _real_home(real: Mapping[str, str]) -> Path:
+    return Path(real.get("HOME") or "/")
+
+
+def _link_programs(real: Mapping[str, str], home: Path) -> None:
+    """Link the real home's programs, and nothing else, into the scratch home, as a wrapper may look for one under `~`.
+
+    A folder on PATH is linked file by file, so that a CLI which reinstalls itself there changes only the scratch home.
+    """
+    source, linked = _real_home(real), list(_managers(real).values())
+    for folder in map(Path, real.get("PATH", "").split(":")):
+        if folder.name == "bin" and folder.is_relative_to(source) and not any(map(folder.is_relative_to, linked)):
+            with suppress(OSError):
+                linked += list(folder.iterdir())
+    for each in linked if source != Path("/") else ():
+        with suppress(OSError, ValueError):
+            link = home / each.relative_to(source)
+            if ".." not in link.parts:
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(each)
+
+
+def _copy_version_files(source: Path, target: Path) -> None:
+    """Copy the files, such as `.nvmrc`, that tell a version manager's shim which version to start."""
+    for name in _VERSION_FILES:
+        with suppress(OSError):
+            shutil.copyfile(source / name, target / name)
+
+
+def _dead_end(port: int) -> dict[str, str]:
+    """Proxy settings that send everything but loopback to a port on which nothing listens."""
+    proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], f"http://127.0.0.1:{port}")
+    proxies["NO_PROXY"] = "127.0.0.1"
+    return proxies | {name.lower(): value for name, value in proxies.items()}
