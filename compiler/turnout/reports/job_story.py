@@ -91,9 +91,8 @@ def tell(job: Record) -> Story:
         ("Took", "" if job.state in ACTIVE else span(job.updated_at - job.started_at)),
         ("Usage", usage_in_words(job.usage)),
     ]
-    tone = (
-        Tone.GOOD if job.state == Outcome.OK else Tone.OPEN if job.state in (*ACTIVE, Outcome.INTERRUPTED) else Tone.BAD
-    )
+    is_open = job.state in (*ACTIVE, Outcome.INTERRUPTED)
+    tone = Tone.GOOD if job.state == Outcome.OK else Tone.OPEN if is_open else Tone.BAD
     check = _check(job.check)
     check = None if chapters and chapters[-1].check == check else check
     headline = _HEADLINES.get(job.state, f"Not finished: {job.state}.")

@@ -153,10 +153,8 @@ def _names_a_program(name: str, value: str) -> bool:
 
 
 def _managers(real: Mapping[str, str]) -> dict[str, Path]:
-    places = {
-        name: Path(real.get(base) or _real_home(real) / _XDG[base], folder)
-        for name, (base, folder) in _MANAGERS.items()
-    }
+    home = _real_home(real)
+    places = {name: Path(real.get(base) or home / _XDG[base], folder) for name, (base, folder) in _MANAGERS.items()}
     return {name: place for name, place in places.items() if os.path.isdir(place)}
 
 
