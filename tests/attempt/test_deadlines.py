@@ -142,6 +142,23 @@ def test_after_a_result(cli, timeline, expected):
     assert ending(cli, timeline) == expected
 
 
+@pytest.mark.parametrize(
+    ("said", "pauses"),
+    [
+        ([INIT], {2: 1, 60: 15, 100: 5, 117: 1}),
+        ([INIT, CALLS], {2: 1, 117: 15, 800: 15, 897: 1}),
+        ([INIT, CALLS, BUSY], {2: 1, 400: 1}),
+        ([INIT, SAYS, DONE], {2: 1, 16: 3.5, 27: 1}),
+    ],
+    ids=["before the first word", "during a tool", "while it retries", "after its result"],
+)
+def test_traffic_is_looked_for_often_only_after_output_or_an_error_and_before_a_deadline(said, pauses):
+    transcript = Transcript(Adapters({})["claude"])
+    deadlines = Deadlines(transcript, Limits(), lambda _: True, 0)
+    deadlines.note(feed(transcript, said, NOW), 0)
+    assert {second: deadlines.seconds_between_looks(second) for second in pauses} == pauses
+
+
 def test_the_last_healthy_element_is_left_to_its_own_retries():
     assert ending("claude", {0: INIT, **every(30, BUSY)}, fallback=False) is None
     assert ending("claude", {0: INIT, 1: retry(429, "rate_limit", delay=1500)}, fallback=False) is None

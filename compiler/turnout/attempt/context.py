@@ -91,7 +91,7 @@ class Notice(NamedTuple):
 
 
 class Pulse(NamedTuple):
-    """How the attempt stands. It comes several times a second, even while the agent is silent."""
+    """How the attempt stands. It comes every few seconds at least, even while the agent is silent."""
 
     headroom: Report | None
     has_spoken: bool

@@ -12,6 +12,7 @@ _DEFAULTS = Limits()
 # Long enough for a CLI to refresh an expired token, or to exit by itself after its verdict.
 _GRACE_SECONDS = 2.0
 _LINGER_SECONDS = 30.0
+_MOST_BETWEEN_LOOKS = 15.0
 # No CLI needs this long to start. If its first request fails later than this, the server must have been silent.
 _HUNG_REQUEST_SECONDS = 45.0
 
@@ -69,18 +70,36 @@ class Deadlines:
 
     def overdue(self, moment: float) -> Verdict | None:
         """The verdict with which to end the agent now, if any."""
-        transcript, quiet = self._transcript, moment - self.last_output
+        transcript = self._transcript
         if self._ends_at is not None and moment >= self._ends_at:
             return transcript.failure or transcript.warning
+        due, limit, default = self._silence()
+        if moment < due:
+            return None
         if self._has_only_to_exit:
-            return (transcript.failure or Verdict(OK)) if quiet >= _LINGER_SECONDS else None
+            return transcript.failure or Verdict(OK)
+        return self._after_silence(limit, is_shortened=limit < default)
+
+    def seconds_between_looks(self, moment: float, *, is_urgent: bool = False) -> float:
+        """How often to look for traffic. A reply usually starts soon after the last output, and matters most near a
+        deadline or while the CLI retries. In between, the looks are far apart: the kernel's counters miss nothing.
+        """
+        limits, transcript = self._limits, self._transcript
+        least = min(min(limits.first_output_seconds, limits.silence_seconds, 2 * limits.patience_seconds) / 10, 1)
+        if is_urgent or transcript.warning or transcript.failure:
+            return least
+        return min(max(min(moment - self.last_output, self._silence()[0] - moment) / 4, least), _MOST_BETWEEN_LOOKS)
+
+    def _silence(self) -> tuple[float, float, float]:
+        """When the agent will have been silent for too long, the limit that says so, and that limit's default."""
+        transcript, since = self._transcript, self.last_output
+        if self._has_only_to_exit:
+            return since + _LINGER_SECONDS, _LINGER_SECONDS, _LINGER_SECONDS
         limit, default = self._limits.silence_seconds, _DEFAULTS.silence_seconds
         if self._awaits_first_word() and self._limits.first_output_seconds < limit:
             limit, default = self._limits.first_output_seconds, _DEFAULTS.first_output_seconds
-            quiet = quiet if transcript.has_spoken else moment - self._started
-        if quiet < limit + self._stated_wait + transcript.background.wait:
-            return None
-        return self._after_silence(limit, is_shortened=limit < default)
+            since = since if transcript.has_spoken else self._started
+        return since + limit + self._stated_wait + transcript.background.wait, limit, default
 
     def _note_failed_request(self, retry: Retry, moment: float) -> None:
         warning = self._transcript.warning

@@ -77,6 +77,10 @@ class Login:
         due = last_sign_of_life + _SECONDS_IF_IN_DOUBT if question.is_doubtful else self._asked_at + _SECONDS_TO_GO_ON
         return _verdict(question) if moment >= due else None
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._asked_at is not None
+
     def after_exit(self, *, failed: bool) -> Verdict | None:
         """The verdict on a CLI that asked and then exited, having read the prompt or the end of stdin as its answer."""
         question = self._read()

@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ _HEADER = struct.Struct("=IHHII")
 _PORTS_AT, _INODE_AT, _ATTRIBUTES_AT, _BYTES_ACKED_AT = 4, 68, 72, 120
 # A client that is only listening still sends a little, such as HTTP/2 window updates.
 _SMALLEST_REQUEST = 1024
+_HAS_ENDED = FileNotFoundError, ProcessLookupError
 
 
 class _Socket(NamedTuple):
@@ -41,7 +42,7 @@ class Traffic:
         calls have found new bytes on it since its last request.
         """
         try:
-            found = _sockets_of([self._leader, *guard.strays(self._leader, "")]) if sys.platform == "linux" else None
+            found = _sockets_of(_family_of(self._leader)) if sys.platform == "linux" else None
         except (OSError, struct.error):
             return None
         if found is None:
@@ -55,12 +56,25 @@ class Traffic:
         return streaming
 
 
+def _family_of(leader: int) -> list[int]:
+    """A process and its descendants. Most kernels list each thread's children, which spares us all other processes."""
+    if not os.path.exists("/proc/thread-self/children"):
+        return [leader, *guard.strays(leader, "")]
+    family = [leader]
+    for pid in family:
+        with suppress(*_HAS_ENDED):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(*_HAS_ENDED), open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as children:
+                    family += map(int, children.read().split())
+    return family
+
+
 def _sockets_of(processes: list[int]) -> dict[int, _Socket] | None:
     """The processes' sockets, by inode. None if any are in another network namespace, where we cannot see them."""
     programs: dict[int, str] = {}
     ours = os.readlink("/proc/self/ns/net")
     for pid in processes:
-        with suppress(FileNotFoundError, ProcessLookupError):  # the process has just ended
+        with suppress(*_HAS_ENDED):
             links = _links(f"/proc/{pid}/fd")
             own = {int(link[8:-1]) for link in links if link.startswith("socket:[")}
             if own and os.readlink(f"/proc/{pid}/ns/net") != ours:
@@ -68,8 +82,7 @@ def _sockets_of(processes: list[int]) -> dict[int, _Socket] | None:
             programs |= dict.fromkeys(own, os.readlink(f"/proc/{pid}/exe"))
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
         kernel.settimeout(1)
-        found = [each for family in (socket.AF_INET, socket.AF_INET6) for each in _dump(kernel, family)]
-    sockets = {inode: each for inode, each in found if inode in programs}
+        sockets = dict(each for family in (socket.AF_INET, socket.AF_INET6) for each in _dump(kernel, family, programs))
     # A CLI that starts itself as a server hears from that, whether or not its model answers.
     ends = {(programs[inode], each.ports) for inode, each in sockets.items()}
     return {inode: each for inode, each in sockets.items() if (programs[inode], each.ports[::-1]) not in ends}
@@ -81,7 +94,7 @@ def _links(folder: str) -> Iterator[str]:
             yield os.readlink(f"{folder}/{name}")
 
 
-def _dump(kernel: socket.socket, family: int) -> Iterator[tuple[int, _Socket]]:
+def _dump(kernel: socket.socket, family: int, wanted: Container[int]) -> Iterator[tuple[int, _Socket]]:
     request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _ESTABLISHED)
     kernel.send(_HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0) + request)
     while True:
@@ -90,8 +103,10 @@ def _dump(kernel: socket.socket, family: int) -> Iterator[tuple[int, _Socket]]:
                 raise OSError("this kernel has no socket diagnostics")
             if kind in (_DONE, _ERROR):
                 return
-            attributes = dict(_parts(message[_ATTRIBUTES_AT:], struct.Struct("=HH")))
             (inode,) = struct.unpack_from("=I", message, _INODE_AT)
+            if inode not in wanted:
+                continue
+            attributes = dict(_parts(message[_ATTRIBUTES_AT:], struct.Struct("=HH")))
             counts = struct.unpack_from("=QQ", attributes.get(_INET_DIAG_INFO, b""), _BYTES_ACKED_AT)
             yield inode, _Socket(struct.unpack_from("!HH", message, _PORTS_AT), *counts)
 

@@ -20,7 +20,7 @@ from turnout.base.process import STDOUT, Child
 if TYPE_CHECKING:
     from turnout.attempt.traffic import Traffic
 
-_TICK_SECONDS = 0.1
+_SHORTEST_TICK, _LONGEST_TICK, _LONGEST_REST = 0.1, 0.5, 2.0  # seconds
 _LONG_ABSENCE_SECONDS = 1.0
 
 
@@ -41,8 +41,6 @@ class Watch:
         self._listening, self._missed = awake.Stopwatch(), 0.0
         limits, started = context.settings.run, self._listening.read()
         self._deadlines = Deadlines(transcript, limits, has_fallback, started)
-        shortest = min(limits.first_output_seconds, limits.silence_seconds, 2 * limits.patience_seconds)
-        self._seconds_between_looks = min(shortest / 10, 1)
         self._traffic: Traffic | None = None
         self._last_look = started
         self._announced: str | None = None
@@ -55,7 +53,7 @@ class Watch:
         """`deadline` is on the clock of `awake`."""
         child, context, transcript = self._child, self._context, self._transcript
         while child.exit_code is None:
-            self._take_all(list(child.read(_TICK_SECONDS)))
+            self._take_all(self._await_output(deadline))
             self._follow_session()
             self._look_at_the_network()
             yield from self._news()
@@ -86,6 +84,22 @@ class Watch:
         # A server that the agent was asked to start may keep running, unless another agent will take over.
         child.end(spare_daemons=verdict.certain and not verdict.fails_over)
         return Ending(verdict, child.exit_code)
+
+    def _await_output(self, deadline: float) -> list[tuple[str, bytes]]:
+        """While the agent is quiet and nothing is due, most ticks only ask whether it has exited or must stop."""
+        child, context, listening = self._child, self._context, self._listening
+        moment = listening.read()
+        rest = min(self._pause(moment) / 4, context.settings.state.lease_seconds / 10, deadline - awake.now())
+        tick = min(max(rest / 2, _SHORTEST_TICK), _LONGEST_TICK)
+        last_tick = moment + min(rest, _LONGEST_REST) - tick
+        while True:
+            arrived = list(child.read(tick))
+            is_due = listening.read(excused=tick - _SHORTEST_TICK) > last_tick
+            if arrived or is_due or context.stop.signal or child.exit_code is not None:
+                return arrived
+
+    def _pause(self, moment: float) -> float:
+        return self._deadlines.seconds_between_looks(moment, is_urgent=self._login.is_waiting)
 
     def _end(self, signal_number: int, grace: float) -> Iterator[Sign]:
         """What the agent says on its way out still counts, except that a tool has failed: we may have ended that."""
@@ -170,7 +184,7 @@ class Watch:
 
     def _look_at_the_network(self) -> None:
         moment, deadlines = self._listening.read(), self._deadlines
-        if moment - max(self._last_look, deadlines.last_output) < self._seconds_between_looks:
+        if moment - max(self._last_look, deadlines.last_output) < self._pause(moment):
             return
         from turnout.attempt.traffic import Traffic  # imported late, as a short run never needs it
 

@@ -11,7 +11,7 @@ from _thread import allocate_lock  # `threading` is slower to import
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_SECONDS_BETWEEN_BEATS = 0.1
+_SECONDS_BETWEEN_BEATS = 0.25
 _LONGEST_GAP_SECONDS = 0.3
 _M_ARENA_MAX = -8  # from malloc.h
 
@@ -94,14 +94,15 @@ def _start_a_pulse() -> Callable[[], None]:
     """Returns the function that stops it."""
     import threading  # routing does not pay for it
 
-    is_over = threading.Event()
+    running = allocate_lock()  # to wait for a bare lock costs less than for an Event
+    running.acquire()
 
     def beat() -> None:
-        while not is_over.wait(_SECONDS_BETWEEN_BEATS):
+        while not running.acquire(timeout=_SECONDS_BETWEEN_BEATS):
             now()
 
     def stop() -> None:
-        is_over.set()
+        running.release()
         thread.join()
 
     thread = threading.Thread(target=beat, name="turnout-pulse", daemon=True)

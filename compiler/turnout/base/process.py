@@ -28,7 +28,7 @@ class Child:
         self._process = self._start(argv, {**environ, guard.MARK: self._mark}, folder)
         self._ended = False
         self._unsent = memoryview(stdin)
-        self._selector = selectors.DefaultSelector()
+        self._selector = selectors.PollSelector()  # epoll would take a descriptor
         for name, stream in self._process.pipes.items():
             os.set_blocking(stream.fileno(), False)
             self._selector.register(stream, selectors.EVENT_WRITE if name == "stdin" else selectors.EVENT_READ, name)

@@ -2,7 +2,7 @@
 
 import marshal
 import os
-import selectors
+import select
 import subprocess
 import sys
 import time
@@ -120,7 +120,8 @@ class _Kept(Process):
                     self._line.close()
                     raise
             forks.private.add(self._line.fileno())
-        self._heard = b""
+        self._heard, self._poll = b"", select.poll()
+        self._poll.register(self._line, select.POLLIN)
         self._code: int | None = None
         try:
             self._line.settimeout(_SECONDS_FOR_A_KEEPER_TO_START)
@@ -137,12 +138,9 @@ class _Kept(Process):
         self.pid = pid
 
     def wait(self, seconds: float) -> int | None:
-        if self._code is None:
-            with selectors.PollSelector() as selector:
-                selector.register(self._line, selectors.EVENT_READ)
-                if self._heard or selector.select(seconds):
-                    code = self._hear()
-                    self._code = LOST if code is None else code
+        if self._code is None and (self._heard or self._poll.poll(max(seconds, 0) * 1000)):
+            code = self._hear()
+            self._code = LOST if code is None else code
         return self._code
 
     def close(self) -> None:
