@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from turnout.agents.fields import Document
+from turnout.base import descriptors
 
 _STRING_OR_COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/'
 _STRING_OR_LAST_COMMA = r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])'
@@ -42,7 +43,8 @@ def dotenv(text: str) -> Document:
 def read(path: Path, parse: Callable[[str], Document] = jsonc) -> Document:
     try:
         return parsed(path.read_text(encoding="utf-8-sig"), path, parse) if os.path.isfile(path) else {}
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        descriptors.raise_if_out(error)
         raise Unreadable(path) from None
 
 

@@ -13,6 +13,7 @@ from turnout.agents.failures import Verdict
 from turnout.api.arguments import Guard, follow
 from turnout.api.router import Env, OnDirty, Router, StrPath
 from turnout.attempt.context import Stop
+from turnout.base import descriptors
 from turnout.jobs.run import Events
 from turnout.records.request import Options
 from turnout.records.results import RunResult
@@ -109,7 +110,8 @@ class AsyncRouter:
         env = dict(env) if isinstance(env, Mapping) else env  # the caller may change its own for the next job
         # Each job gets a thread of its own. Jobs last for hours, and would use up the loop's small shared pool.
         pool = ThreadPoolExecutor(1, "turnout-run")
-        running = asyncio.wrap_future(pool.submit(lambda: follow(begin(env, stop), *callbacks)))
+        work = descriptors.explained()(lambda: follow(begin(env, stop), *callbacks))
+        running = asyncio.wrap_future(pool.submit(work))
         pool.shutdown(wait=False)
         calling = asyncio.create_task(relay.make_calls())
         running.add_done_callback(lambda _: relay.close())

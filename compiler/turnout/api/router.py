@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from turnout.agents.events import Event
 from turnout.agents.failures import Verdict
 from turnout.attempt.classify import chunks, classify_output
-from turnout.base import places, secrets
+from turnout.base import descriptors, places, secrets
 from turnout.base.log import warn
 from turnout.errors import ConfigError, NoHealthyProvider, TableError
 from turnout.records.request import Options, Request, Source
@@ -122,6 +122,7 @@ class Router:
             dispatcher = self._dispatcher
             journal.record_outcome(dispatcher.health, dispatcher.journal, Outcome.of(route, verdict))
 
+    @descriptors.explained()
     def run(
         self,
         role: str,
@@ -151,6 +152,7 @@ class Router:
         events = self._start(self._request(role, prompt, cwd, task_id, options), resume, env)
         return follow(events, on_progress, on_event)
 
+    @descriptors.explained()
     def resume(
         self,
         job: str,

@@ -21,7 +21,7 @@ from turnout.attempt.resuming import Resuming, failed
 from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.watch import Watch
-from turnout.base import places, secrets
+from turnout.base import descriptors, places, secrets
 from turnout.base.process import Child
 from turnout.errors import ConfigError
 from turnout.health import checks
@@ -51,6 +51,7 @@ def launch(
             except _MayBeRewritten as suspicion:
                 return (yield from start(suspicion.release))
         except Lost as reason:
+            descriptors.raise_if_out(reason)
             return Ending(
                 replace(failed(str(reason)), observed_at=context.clock()), lost_session=resume.id if resume else None
             )
@@ -96,6 +97,7 @@ def _launch(
                 raise (_MayBeRewritten(rewrite) if rewrite else reason) from None
             child = Child(argv, call.environ, context.folder, stdin, draft.scratch if draft.files else None)
         except (ConfigError, OSError, ValueError) as error:
+            descriptors.raise_if_out(error)
             return _not_launched(context, adapter, error)
         with child:
             yield Started(child.mark, resuming.home)

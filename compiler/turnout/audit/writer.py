@@ -15,7 +15,7 @@ from turnout.audit.records import Event
 from turnout.audit.segments import Segment
 from turnout.audit.spare import Spare
 from turnout.audit.tail import Tail, inspect_end, truncation, why_nothing_matches
-from turnout.base import files, places
+from turnout.base import descriptors, files, places
 from turnout.base.locks import Lock
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
@@ -242,6 +242,8 @@ def _create_folder(folder: Path) -> None:
 
 
 def _explain(folder: Path, error: Exception) -> str:
+    if descriptors.are_out(error):
+        return f"Cannot write to the audit log in {folder}: Too many open files.\n  {descriptors.ADVICE}"
     if isinstance(error, UnusableKey):
         return f"Cannot write to the audit log in {folder}.\n  {error}"
     if isinstance(error, TimeoutError) and not error.errno:

@@ -8,6 +8,7 @@ This file is also a small program, the guard, which cleans up if Turnout dies. I
 After the arguments of the first two may come Turnout's pid, and a folder to remove once that process is gone.
 """
 
+import errno
 import marshal
 import os
 import signal
@@ -48,12 +49,20 @@ def strays(leader: int | None, mark: str) -> list[int]:
 
 def _read_proc(mark: str) -> Iterator[tuple[int, int, bool]]:
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with suppress(OSError, IndexError):
-            with open(f"/proc/{pid}/stat", "rb") as stat:
-                parent, is_marked = int(stat.read().rpartition(b")")[2].split()[1]), False
-            with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
-                is_marked = f"{MARK}={mark}\0".encode() in environ.read()
-            yield pid, parent, is_marked
+        with suppress(IndexError):
+            parent = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[1])
+            yield pid, parent, f"{MARK}={mark}\0".encode() in _read(f"/proc/{pid}/environ")
+
+
+def _read(path: str) -> bytes:
+    """Empty for a process that has ended, or is another user's."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
+        return b""
 
 
 def _ask_psutil(mark: str) -> Iterator[tuple[int, int, bool]]:

@@ -103,7 +103,11 @@ class Child:
         if self._ended:
             return
         leader = self._process.pid
-        strays = [] if spare_daemons else guard.strays(leader if self.exit_code is None else None, self._mark)
+        try:
+            strays = [] if spare_daemons else guard.strays(leader if self.exit_code is None else None, self._mark)
+        except OSError:  # we are out of descriptors, and cannot search
+            strays = []
+            self._process.leave_to_the_guard()
         guard.signal_all(leader, strays, first_signal)
         yield from self._until_it_exits(grace)
         guard.signal_all(leader, strays, signal.SIGKILL)

@@ -11,24 +11,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from turnout.base import children, forks, guard
+from turnout.base import children, descriptors, forks, guard
 
 LOST = 256  # the exit code of a program whose own was collected by someone else: no program can give it
 _SECONDS_FOR_A_KEEPER_TO_START = 30
+_SECONDS_FOR_A_GUARD_TO_END_IT = 5
 
 
 def guarded(argv: Sequence[str], environ: Mapping[str, str], folder: Path, scratch: Path | None) -> "Process":
     """Start a program with a guard, which ends it and removes `scratch` if we die.
 
-    `environ` holds the guard's mark. Raises what `subprocess.Popen` does.
+    `environ` holds the guard's mark. Raises what `subprocess.Popen` does, or OutOfDescriptors.
     """
     to_remove = [str(os.getpid()), str(scratch)] if scratch else []
     if not children.are_ours:
         # If this fails, starting the program directly either works or says why not.
         with suppress(OSError):
             return _Kept(argv, environ, folder, to_remove)
-    process = Process(argv, environ, folder)
-    with suppress(OSError):  # the agent can do its work without a guard
+    with forks.held_off:
+        descriptors.require_spare()
+        process = Process(argv, environ, folder)
+    with suppress(OSError, descriptors.OutOfDescriptors):  # the agent can do its work without a guard
         watch = _guard("watch", str(process.pid), environ[guard.MARK], *to_remove)
         process.guard = Process(watch, os.environ, Path("/"))
     return process
@@ -52,7 +55,7 @@ class Process:
         stdout: IO[bytes] | None = None,
     ) -> None:
         pipe = subprocess.PIPE
-        with forks.held_off:
+        with forks.held_off, descriptors.explained():
             self._child = child = subprocess.Popen(
                 argv,
                 env=environ,
@@ -76,6 +79,12 @@ class Process:
             time.sleep(min(pause, left))
             pause = min(pause * 2, 0.05)
         return self._child.returncode
+
+    def leave_to_the_guard(self) -> None:
+        """Have the guard end it, and all that it started, as if we had died. That needs no descriptor of ours."""
+        if self.guard:
+            self.guard.close_pipe("stdin")
+            self.guard.wait(_SECONDS_FOR_A_GUARD_TO_END_IT)
 
     def close_pipe(self, name: str) -> None:
         with forks.held_off:
@@ -111,6 +120,7 @@ class _Kept(Process):
         variables = {os.fsencode(name): os.fsencode(value) for name, value in environ.items()}
         request = marshal.dumps(([os.fsencode(each) for each in argv], variables, os.fsencode(folder.absolute())))
         with forks.held_off:
+            descriptors.require_spare()
             self._line, theirs = socket.socketpair()
             with theirs:
                 try:
@@ -130,9 +140,7 @@ class _Kept(Process):
                 raise ChildProcessError("the guard did not start it")
         except BaseException:
             # The guard may have started it after all, and ends it when the line closes.
-            with suppress(OSError):
-                self._line.shutdown(socket.SHUT_WR)
-            super().wait(2)
+            self.leave_to_the_guard()
             self.close()
             raise
         self.pid = pid
@@ -142,6 +150,13 @@ class _Kept(Process):
             code = self._hear()
             self._code = LOST if code is None else code
         return self._code
+
+    def leave_to_the_guard(self) -> None:
+        import socket
+
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+        super().wait(_SECONDS_FOR_A_GUARD_TO_END_IT)
 
     def close(self) -> None:
         super().close()

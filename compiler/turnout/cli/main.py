@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from turnout.base import children
+from turnout.base import children, descriptors
 from turnout.base.text import suggest
 from turnout.base.version import VERSION
 from turnout.cli import output
@@ -87,6 +87,8 @@ def main() -> NoReturn:
 
 
 def _explained(error: OSError) -> str:
+    if descriptors.are_out(error):
+        return str(descriptors.OutOfDescriptors())
     if isinstance(error, FileNotFoundError) and not error.filename:
         try:
             os.getcwd()

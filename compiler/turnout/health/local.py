@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from turnout.base import files
+from turnout.base import descriptors, files
 from turnout.base.log import warn
 from turnout.errors import StateError
 from turnout.health import future, machine, store
@@ -77,7 +77,9 @@ class LocalStore:
                 yield descriptor
         except OSError as error:
             fix = "Free some space or mend the permissions, or move it with XDG_STATE_HOME."
-            if isinstance(error, TimeoutError):
+            if descriptors.are_out(error):
+                fix = descriptors.ADVICE
+            elif isinstance(error, TimeoutError):
                 fix = f"Look for a process that has {self._lock_path.name} open, and is stopped or hangs."
             reason = error.strerror or error
             raise StateError(f"Cannot write the health state in {self.folder}: {reason}.\n  {fix}") from error

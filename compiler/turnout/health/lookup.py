@@ -16,6 +16,7 @@ from turnout.agents.cli import Account
 from turnout.agents.failures import AUTH, FAILURES, TIMEOUT, UNREACHABLE
 from turnout.agents.models import leaves_the_choice
 from turnout.agents.rules import by_status
+from turnout.base import descriptors
 from turnout.health.checks import PROBE_FAILED, Finding
 
 
@@ -85,6 +86,7 @@ def look_up(adapter: Adapter, model: str, environ: Mapping[str, str], project: P
     try:
         status, body = get(f"{root}/models") if is_an_alias else _ask(get, root, name)
     except (OSError, http.client.HTTPException, ValueError) as error:
+        descriptors.raise_if_out(error)
         reason = getattr(error, "reason", error)
         if isinstance(reason, TimeoutError):
             return Finding(TIMEOUT, f"model lookup timed out after {timeout:g} s")

@@ -7,7 +7,7 @@ from threading import Thread
 from typing import Any
 
 from turnout.agents.adapters import PATH_PROBE, Adapter, Adapters
-from turnout.base import awake
+from turnout.base import awake, descriptors
 from turnout.base.times import MINUTE
 from turnout.errors import ConfigError
 from turnout.health import checks
@@ -64,9 +64,14 @@ class Probes:
     ) -> dict[Element, Result]:
         """Probe in parallel. The threads are daemons, as a DNS lookup or a caller's probe cannot be interrupted."""
         results: dict[Element, Result] = {}
+        shortages: list[Exception] = []
 
         def run(element: Element) -> None:
-            results[element] = probe(element, now)
+            try:
+                with descriptors.explained():
+                    results[element] = probe(element, now)
+            except descriptors.OutOfDescriptors as error:
+                shortages.append(error)
 
         for first in range(0, len(elements), _MOST_AT_ONCE):
             batch = {each: Thread(target=run, args=[each], daemon=True) for each in elements[first:][:_MOST_AT_ONCE]}
@@ -77,6 +82,8 @@ class Probes:
                 its_deadline = deadline + _timeout(self._adapters[element.adapter])
                 while thread.is_alive() and (left := its_deadline - awake.now()) > 0:
                     thread.join(left)
+        if shortages:
+            raise shortages[0]
         return dict(results)
 
     def _free(self, element: Element, now: float) -> Result | None:
@@ -161,6 +168,7 @@ class Probes:
 
                 healthy = asyncio.run(healthy)
         except Exception as error:  # noqa: BLE001 - a broken probe takes out its element, not the dispatch
+            descriptors.raise_if_out(error)
             return Finding(PROBE_FAILED, f"external probe raised {type(error).__name__}")
         return Finding(None, "external probe passed") if healthy else Finding(PROBE_FAILED, "external probe failed")
 

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.base import awake, places, process
+from turnout.base import awake, descriptors, places, process
 from turnout.jobs import history
 from turnout.records.record import HEAD, AttemptRecord, Changed, Discarded, Record
 
@@ -54,6 +54,12 @@ class Tree:
         return Snapshot(taken_at, self._head(), {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
 
     def changes(self, before: Snapshot) -> Changed:
+        try:
+            return self._changes(before)
+        except descriptors.OutOfDescriptors:  # the agent's answer is worth more than this list
+            return Changed(None)
+
+    def _changes(self, before: Snapshot) -> Changed:
         top, head = self._top(), self._head()
         committed = self._committed(top, before.head, head)
         found, own_output = set(), _own_output()
@@ -154,7 +160,7 @@ class Tree:
 
     def _walk(self, root: str, *, ask_git: bool = True) -> Iterator[str]:
         """Every file, except that a repository on the way is asked for its own."""
-        for parent, folders, names in os.walk(root):
+        for parent, folders, names in os.walk(root, onerror=descriptors.raise_if_out):
             if ask_git and ".git" in (*folders, *names) and (listing := self._list_nested(parent)) is not None:
                 folders.clear()
                 yield from self._listed(parent, listing.split(b"\0")[:-1])

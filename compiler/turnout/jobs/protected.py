@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import dropwhile, pairwise, takewhile
 from pathlib import Path
 
-from turnout.base import places
+from turnout.base import descriptors, places
 from turnout.base.checkouts import counterpart, up_to_the_top
 from turnout.errors import ConfigError
 from turnout.jobs import history
@@ -171,7 +171,7 @@ def _base(word: str) -> str:
 
 
 def _read(path: Path) -> bytes | None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError), descriptors.explained():
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(_MOST_BYTES)

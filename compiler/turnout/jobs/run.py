@@ -18,7 +18,7 @@ from turnout.agents.events import Text, ToolResult
 from turnout.agents.failures import OK, Verdict
 from turnout.attempt.context import Context, Ending, Notice, Pulse, Started, Stop
 from turnout.attempt.launch import launch
-from turnout.base import awake, locks, places, process, secrets
+from turnout.base import awake, descriptors, locks, places, process, secrets
 from turnout.base.text import count
 from turnout.base.times import rfc3339_or_none
 from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
@@ -246,6 +246,7 @@ class Job:
     def _dispatch(self, chosen: Route | None) -> Iterator[Event]:
         """The receipt is written only if the table still makes the choice that the step was based on."""
         record, dispatcher, request = self._record, self._dispatcher, self._record.request
+        descriptors.require_spare()
         avoided = outlook(dispatcher, record)[1] if record.run.tries else {}
         try:
             route, plan = dispatcher.dispatch(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from turnout.base import awake
+from turnout.base import awake, descriptors
 from turnout.errors import ConfigError
 
 VERSION = 1
@@ -155,7 +155,10 @@ def _my_turn(folder: str, deadline: float) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
+        is_short = descriptors.are_out(error)
         close()
+        if is_short:
+            raise Unusable(folder, "Too many open files", descriptors.ADVICE) from error
         damaged = type(error) is sqlite3.DatabaseError
         fix = f"Remove {FILE_NAME} from that folder to start again with no records." if damaged else ""
         raise Unusable(folder, getattr(error, "strerror", None) or str(error), fix) from error

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from turnout.base import descriptors
 from turnout.base.checkouts import up_to_the_top
 
 _NAME = r"(?:\.env(?:rc)?(?:[._-][\w.-]+)?|[\w.-]+\.env|\.dev\.vars|\.flaskenv)"
@@ -42,9 +43,9 @@ class DotenvFiles:
                 status = os.stat(path)
                 # A password manager may serve the file as a pipe, which only its own reader should open.
                 if read_as != (now := (status.st_size, status.st_ctime_ns)) and os.path.isfile(path):
-                    self._read_as[path] = now
                     with open(path, encoding="utf-8-sig", errors="replace") as file:
                         yield values_in(file.read(_MOST_BYTES))
+                    self._read_as[path] = now
 
 
 def is_dotenv(path: str) -> bool:
@@ -67,7 +68,7 @@ def _nearest_first(tops: Iterable[str]) -> Iterator[str]:
     seen, certain, left = set(waiting), len(waiting), _MOST_ENTRIES
     while waiting and (left > 0 or certain > 0):
         certain -= 1
-        with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+        with suppress(OSError), descriptors.explained(), os.scandir(waiting.popleft()) as entries:
             for entry in entries:
                 left -= 1
                 if entry.is_dir(follow_symlinks=False):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from turnout.base import awake, forks
+from turnout.base import awake, descriptors, forks
 from turnout.base.text import quoted
 from turnout.errors import ConfigError
 
@@ -68,8 +68,8 @@ class TaskLock:
                     f"A job of the task {quoted(task_id)} is still running.\n"
                     "  Wait for it to end, or give this job another task id."
                 ) from None
-            except OSError:
-                continue
+            except OSError as error:
+                descriptors.raise_if_out(error)
 
     def note(self, mark: str) -> None:
         for held in self._held:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from turnout.base import places
+from turnout.base import descriptors, places
 from turnout.base.checkouts import linked_worktree
 from turnout.base.text import quoted
 from turnout.base.times import DAY
@@ -75,6 +75,7 @@ class JobStore:
                 database.create(self.folder)
                 writer.mirror.open(self.folder, Ownership(self.folder, record.id), self.key)
         except OSError as error:
+            descriptors.raise_if_out(error)
             fix = "Mend that, name another folder with TURNOUT_JOBS_DIR, or set turnout.jobs.keep_days to 0."
             writer.mirror.failed(Unusable(self.folder, error.strerror or str(error), fix))
         self.tidy()
@@ -88,6 +89,7 @@ class JobStore:
             message = f"Job {job_id} is still running.\n  Wait for it to end, or see `turnout show {job_id}`."
             raise ConfigError(message) from None
         except OSError as error:
+            descriptors.raise_if_out(error)
             raise Unusable(self.folder, error.strerror or str(error)) from error
         try:
             with database.transaction(self.folder, write=not keep_days) as connection:

@@ -11,7 +11,7 @@ from turnout.audit import receipts, records
 from turnout.audit.key import UnusableKey
 from turnout.audit.receipts import ReceiptForm
 from turnout.audit.writer import AuditLog
-from turnout.base import locks, places
+from turnout.base import descriptors, locks, places
 from turnout.base.log import warn
 from turnout.errors import ReceiptError
 from turnout.routing.health import Health
@@ -78,7 +78,7 @@ class Journal:
 
 def _is_closed_to_us(error: ReceiptError) -> bool:
     """True of a read-only checkout, or a log with another user's key. A full disk or a busy lock will pass."""
-    cause = error.__cause__
+    cause = None if descriptors.are_out(error) else error.__cause__
     return isinstance(cause, PermissionError | UnusableKey) or getattr(cause, "errno", None) == errno.EROFS
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from threading import Thread
 
-from turnout.base import places
+from turnout.base import descriptors, places
 from turnout.base.log import warn
 from turnout.base.times import rfc3339
 from turnout.health.checks import find_program
@@ -57,6 +57,8 @@ class Notifier:
             code = process.tell(self._argv, self._project, message.encode(), _SECONDS_TO_FINISH)
         except OSError as error:
             warn(f"The notify command did not start: {error.strerror}.")
+        except descriptors.OutOfDescriptors as error:
+            warn(f"The notify command did not start. {error}")
         else:
             if code:
                 how = f"did not start. {_HOW_TO_NAME_IT}" if code == 127 else f"failed ({code})."
