@@ -166,7 +166,10 @@ def test_a_level_keeps_its_promise_in_a_package_of_a_linked_worktree_with_an_odd
     denials = denials_of_a_job(site, cli, level)
     done = what_happened(site)
     assert done - ({"outside"} if level == "full" else set()) == PROMISES[level], denials
-    assert len(denials) == len(TRIES) - len(done), denials
+    if (cli, level) == ("opencode", "read"):  # it hides the input of a tool that it withheld, so such calls are alike
+        assert [each["tool"] for each in denials] == ["bash", "write"]
+    else:
+        assert len(denials) == len(TRIES) - len(done), denials
     check_the_page(cli, level, done)
 
 
@@ -311,7 +314,7 @@ def test_only_full_starts_the_users_mcp_servers(site, cli):
 HELP = "Help with the job."
 SUBAGENTS = {
     "claude": [Call("Agent", {"description": "Help", "prompt": HELP, "subagent_type": "general-purpose"})],
-    "codex": [Call("spawn_agent", {"message": HELP}, namespace="multi_agent_v1"), Say("Done.", seconds=4)],
+    "codex": [Call("spawn_agent", {"message": HELP}, namespace="multi_agent_v1")],
     "gemini": [Call("invoke_agent", {"agent_name": "generalist", "prompt": HELP})],
     "qwen": [Call("agent", {"description": "Help", "prompt": HELP, "run_in_background": False})],
     "opencode": [Call("task", {"description": "Help", "prompt": HELP, "subagent_type": "general"})],
@@ -320,12 +323,25 @@ SUBAGENTS = {
 }
 
 
+def codex_waits_for_its_subagent():
+    """A step to follow `spawn_agent`, and a branch that takes no request but gives that step the subagent's id."""
+    wait = Call("wait_agent", {"targets": [], "timeout_ms": 600_000}, namespace="multi_agent_v1")
+
+    def learn_the_id(request):
+        if found := re.search(r'"agent_id": ?"([^"]+)"', request.tool_result):
+            wait.input["targets"] = [found[1]]
+
+    return wait, Branch(learn_the_id, [])
+
+
 @pytest.mark.parametrize("cli", [each for each in CLIS if each != "pi"])  # it has no subagents
 @pytest.mark.parametrize("level", ["read", "full"])
 def test_a_subagent_may_do_no_more_than_its_role(site, cli, level):
     work = [CLIS[cli].write(str(site.project / "write"), "written\n"), CLIS[cli].shell("touch other")]
     work += [Call("complete_task", {"result": "Helped."})] * (cli == "gemini")
-    site.serve(cli, SUBAGENTS[cli], Branch(lambda each: each.mentions(HELP) and not each.mentions("Do the job."), work))
+    helper = Branch(lambda each: each.mentions(HELP) and not each.mentions("Do the job."), work)
+    wait, listener = codex_waits_for_its_subagent()
+    site.serve(cli, [*SUBAGENTS[cli], wait] if cli == "codex" else SUBAGENTS[cli], helper, listener)
     allow_everything(site, cli)
     assert launched(site, cli, Role(level)).ending.verdict.kind == "ok"
     assert what_happened(site) == ({"write", "other"} if level == "full" else set())

@@ -59,6 +59,7 @@ class IsolatedSite(Site):
         (root / "tmp").mkdir()
         self.env["PATH"] = f"{self.bin}:{_INSTALLED}:{Path(_NODE).parent}:/usr/bin:/bin"
         self.env["TMPDIR"] = str(root / "tmp")
+        self.env["NODE_COMPILE_CACHE"] = str(REPOSITORY / ".pytest_cache/node")  # or each test would compile its CLI
         self.install(SPARE)
 
     def __enter__(self):
