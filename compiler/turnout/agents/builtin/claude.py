@@ -192,7 +192,10 @@ def _confine(role: Role, draft: Draft) -> None:
     """Enforces `read` or `edit`. The mode is dontAsk, because acceptEdits would also allow `rm`, `mv` and `sed`."""
     writing = ["Edit", "Write", "NotebookEdit"] if role.level == EDIT else []
     draft.set(_MODE, "dontAsk")
-    draft.set(_TOOLS, ",".join([*_HARMLESS, *writing, *["Bash"] * bool(role.commands)]))
+    tools = [*_HARMLESS, *writing]
+    if role.commands:
+        tools.append("Bash")
+    draft.set(_TOOLS, ",".join(tools))
     draft.add("--strict-mcp-config")
     if writing:
         # One slash stands for the folder in which Claude Code started, whereas `./` would follow each `cd`.

@@ -236,9 +236,8 @@ def _close_the_ways_out(draft: Draft) -> None:
     wanted = mapping(_overrides(draft.own_args), "mcp_servers")
     servers = mapping(projects, "mcp_servers") | mapping(users, "mcp_servers")
     if disabled := {name: _disabled(server) for name, server in servers.items() if name not in wanted}:
-        _set_config(
-            draft, "mcp_servers", wanted | disabled
-        )  # as one table, because a dotted key cannot spell every name
+        # As one table, because a dotted key cannot spell every name.
+        _set_config(draft, "mcp_servers", wanted | disabled)
     for feature in ("apps", "plugins"):  # these bring MCP servers of their own
         _default_config(draft, f"features.{feature}", False)
     if any(map(_searches_live, (users, projects))):
@@ -411,10 +410,6 @@ _SESSIONS = Sessions(
     prevented_by=[Flag(["--ephemeral", "--worktree", "--cloud", "--remote"], yields_to="(resume|review|fork)( |$)")],
     not_found="no rollout found|thread/resume",
 )
-
-
-def _session_file(call: Call, session: str) -> tuple[Path, str]:
-    return _sessions_folder(call), _SESSION_FILE.format(session)
 
 
 # --- Errors and output ---
@@ -596,9 +591,9 @@ class CodexReader(Reader):
 
     def _unshown_calls(self) -> Iterator[Event]:
         """Reports the calls that had no event. If the turn has ended, `Done` is repeated so that it stays ended."""
-        events = list(self._unshown.due(is_over=self._is_over))
-        yield from events
-        if events and self._is_done:
+        due = list(self._unshown.due(is_over=self._is_over))
+        yield from due
+        if due and self._is_done:
             yield Done()
 
     def foresee(self, record: Document) -> None:
@@ -683,8 +678,7 @@ def _headroom(limits: Document) -> Headroom | None:
     return Headroom(tuple(windows), is_spent and get(limits, "credits", "has_credits") is True) if windows else None
 
 
-# The tool calls for which Codex prints no event. No I/O.
-#
+# Codex prints no event for some tool calls. `_Unshown` finds them.
 # They are those that a hook or the approval policy refuses, which show on stderr and mostly in the session file, and
 # commands that fail at once with words that suggest the sandbox, which show only in the session file.
 _DENIED_BY_THE_SANDBOX = "Read-only file system|Operation not permitted"
@@ -716,7 +710,7 @@ class _Found(NamedTuple):
 
 
 class _Unshown:
-    """Collects these calls, and gives each out at its place among those that have an event."""
+    """Collects the calls that have no event, and gives each out at its place among those that have an event."""
 
     def __init__(self) -> None:
         self._requests: dict[str, _Request] = {}  # those that await their output, by the call's id or the script's cell
@@ -901,7 +895,7 @@ CLI = Cli(
     rules=_RULES,
     vendors=[*vendors.OPENAI, *vendors.ALIBABA, *vendors.AMAZON, *vendors.COMPATIBLE],
     exit_codes={2: LAUNCH_FAILED},
-    session_file=_session_file,
+    session_file=lambda call, session: (_sessions_folder(call), _SESSION_FILE.format(session)),
     reports_headroom=True,
     streams_unseen=True,
 )

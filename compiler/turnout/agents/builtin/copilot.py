@@ -81,7 +81,7 @@ _KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
 def _account(call: Call) -> Account:
     environ, login = call.environ, call.login("COPILOT_HOME", "~/.copilot")
     providers = _providers_file(call)
-    if environ.get("COPILOT_PROVIDER_BASE_URL"):
+    if _has_own_provider(call):
         account = _at_own_provider(call, login)
     else:
         host = environ.get("COPILOT_GH_HOST") or environ.get("GH_HOST", "")
@@ -124,7 +124,7 @@ def _has_own_provider(call: Call) -> bool:
 # --- The model that `init` writes ---
 
 
-_AUTO = "auto"
+_AUTO = "auto"  # its help lists models that are retired, so it is not asked for one
 
 
 def _configured_model(call: Call) -> str:
@@ -175,7 +175,11 @@ def _apply_role(role: Role, draft: Draft) -> None:
 
 def _confine(role: Role, draft: Draft) -> None:
     """Enforces `read` or `edit`. The list of tools leaves out subagents, skills, and those of servers and plugins."""
-    tools = [*_HARMLESS, *_WRITING * (role.level == EDIT), *_SHELL * bool(role.commands)]
+    tools = [*_HARMLESS]
+    if role.level == EDIT:
+        tools += _WRITING
+    if role.commands:
+        tools += _SHELL
     draft.add(f"--available-tools={','.join(tools)}")
     draft.set(Flag(["--allow-all-urls"], False))
     draft.set(Flag(["--disable-builtin-mcps"], False))
@@ -185,9 +189,9 @@ def _confine(role: Role, draft: Draft) -> None:
         draft.add("--deny-tool=write", "--deny-tool=shell")  # a denial outranks every approval
     else:
         draft.add(*dict.fromkeys(f"--allow-tool=shell({_shell_rule(each)})" for each in role.commands))
-        draft.add(
-            *[_ALLOW_WRITING] * (_ALLOW_WRITING not in draft.call.args), "--plugin-dir", _gate_plugin(role, draft)
-        )
+        if _ALLOW_WRITING not in draft.call.args:
+            draft.add(_ALLOW_WRITING)
+        draft.add("--plugin-dir", _gate_plugin(role, draft))
 
 
 def _shell_rule(command: str) -> str:
@@ -457,7 +461,7 @@ class CopilotReader(Reader):
             return list(self._result(event))
         if not (re.fullmatch(_EVENT, kind) and "data" in event):
             return None
-        opening, self._is_open = [Session(self.given_session)] * (not self._is_open), True
+        opening, self._is_open = [] if self._is_open else [Session(self.given_session)], True
         is_a_subagents = bool(event.get("agentId") or data.get("parentToolCallId"))
         own = () if is_a_subagents else self._of_the_main_agent(kind, data)
         return [*opening, *self._of_any_agent(kind, data), *own]
@@ -539,7 +543,7 @@ class CopilotReader(Reader):
             reason = text(result, "blocker", "reason")
             yield Error(Complaint(f"it says that it is blocked. {reason}".strip(), kind=TASK_FAILED))
         elif result["exitCode"] != 0 or self._was_aborted:
-            yield Error(self._failed_request or Complaint("its turn was stopped" * self._was_aborted))
+            yield Error(self._failed_request or Complaint("its turn was stopped" if self._was_aborted else ""))
         elif not self._has_asked:  # a hook, or a command such as /compact
             yield Error(Complaint("it sent no request to the model", kind=TASK_FAILED))
         elif self._awaits_a_tool:
@@ -611,6 +615,9 @@ _SHELL_ENDED = r"\n?<(?:shellId: (\S+) completed with exit code \d+|command with
 _SHELL_GOES_ON = r"<command (?:started in background with shellId: ([^\s>]+)|with shellId: (\S+) is still running)"
 
 
+_Rows = list[tuple[Any, ...]]  # of the to-do list
+
+
 class _Work:
     """Tracks a run's tool calls, to-do list and background work.
 
@@ -621,7 +628,7 @@ class _Work:
         self._calls: dict[str, ToolCall] = {}
         self._background: set[str] = set()
         self.subagents: set[str] = set()
-        self._todos: list[tuple[Any, ...]] = []
+        self._todos: _Rows = []
 
     def events(self, kind: str, data: Document) -> Iterator[Event]:
         match kind:
@@ -673,8 +680,6 @@ class _Work:
         if tasks != before:
             yield Background(len(tasks))
 
-
-_Rows = list[tuple[Any, ...]]
 
 _TODO_TABLES = """
     PRAGMA max_page_count = 1000;

@@ -66,9 +66,7 @@ def _variables(call: Call) -> Mapping[str, str]:
 
 
 def _account(call: Call) -> Account:
-    home = call.place("GEMINI_CLI_HOME", "~")
-    files = [*config_files.upwards(call.folder, ".gemini/.env", ".env"), home / ".gemini/.env", home / ".env"]
-    environ = {**config_files.first_dotenv(files), **call.environ}
+    home, environ = call.place("GEMINI_CLI_HOME", "~"), _variables(call)
     login = call.login("GEMINI_CLI_HOME", "~")
     chosen = text(config_files.read(home / ".gemini/settings.json"), "security", "auth", "selectedType")
     switches = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
@@ -76,7 +74,9 @@ def _account(call: Call) -> Account:
     if chosen == "gemini-api-key":
         endpoint, key = environ.get("GOOGLE_GEMINI_BASE_URL", ""), environ.get("GEMINI_API_KEY", "")
         return Account(endpoint, key, login, "google", ["GEMINI_API_KEY"], version="/v1beta")
-    names = ["GOOGLE_CLOUD_PROJECT", *["GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS"] * (chosen == "vertex-ai")]
+    names = ["GOOGLE_CLOUD_PROJECT"]
+    if chosen == "vertex-ai":
+        names += ["GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS"]
     identity = " ".join(filter(None, map(environ.get, names)))
     return Account(chosen if chosen == "vertex-ai" else "", identity, login, opaque=f"it logs in by {chosen}")
 
@@ -98,6 +98,7 @@ def _configured_model(call: Call) -> str:
 
 
 def _offer(inquiry: Inquiry) -> Offer:
+    """Its list of models is built in and says nothing of retirement, so only the login is checked."""
     call, variables = inquiry.call, _variables(inquiry.call)
     chosen = _settings(call)
     kind = text(chosen, "security", "auth", "selectedType") or text(chosen, "selectedAuthType")

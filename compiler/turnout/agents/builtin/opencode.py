@@ -324,8 +324,6 @@ def _listed(entry: Document) -> _Listed:
 _ALLOW, _ASK, _DENY = "allow", "ask", "deny"
 _ON_THE_WEB = ("webfetch", "websearch")
 _Patterns = dict[str, str]  # one tool's rules in their order: the action for each pattern
-
-
 _IN_VERSION_TWO = {"bash": "shell", "task": "subagent"}
 _USUAL_NAMES = {new: old for old, new in _IN_VERSION_TWO.items()}
 _USUAL_NAMES |= dict.fromkeys(["write", "patch", "apply_patch"], "edit")

@@ -149,17 +149,17 @@ def _account(call: Call) -> Account:
     # Use the protocol only with an endpoint. Otherwise the probe would send the key to the protocol's vendor.
     protocol = (text(model, "api") or text(provider, "api")) if endpoint else ""
     api = _APIS.get(protocol or vendor)
-    found = Account(endpoint, "", _login(call), api, names, version="/v1" * (api == "anthropic"))
+    found = Account(endpoint, "", _login(call), api, names, version="/v1" if api == "anthropic" else "")
     if key := _last_value(call, "--api-key"):
         return found._replace(key=key)
     stored = get(config_files.read(folder / "auth.json"), vendor)
     if text(stored, "type") == "oauth":
         return found._replace(opaque="it has a login, not a key")
     if written := text(stored, "key") or text(provider, "apiKey"):
-        opaque = "its key comes from a command" * written.startswith("!")
+        opaque = "its key comes from a command" if written.startswith("!") else ""
         return found._replace(key=_expanded(written, call), opaque=opaque)
     variable = next(filter(call.environ.get, names), "")
-    opaque = "it has a login, not a key" * variable.endswith("_OAUTH_TOKEN")
+    opaque = "it has a login, not a key" if variable.endswith("_OAUTH_TOKEN") else ""
     return found._replace(key=call.environ.get(variable, ""), bearer=variable.endswith("_AUTH_TOKEN"), opaque=opaque)
 
 

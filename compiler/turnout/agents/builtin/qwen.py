@@ -119,7 +119,7 @@ def _keys(call: Call) -> list[str]:
 
 
 def _login(call: Call) -> _Login:
-    chosen = config_files.merged(_layers(call))
+    chosen = _settings(call)
     own, shared = _variables_in_files(call, chosen)
     kind = _kind_of_login(call, chosen, own, {**shared, **call.environ})
     if kind in ("", _OAUTH):
@@ -387,10 +387,6 @@ _SESSIONS = Sessions(
 )
 
 
-def _session_file(call: Call, session: str) -> tuple[Path, str]:
-    return _sessions_folder(call), _SESSION_FILE.format(session)
-
-
 # --- Errors and output ---
 
 
@@ -573,7 +569,7 @@ CLI = Cli(
     rules=_RULES,
     vendors=vendors.ALL,
     exit_codes={**dict.fromkeys([42, 53, 55], TASK_FAILED), **dict.fromkeys([44, 52], LAUNCH_FAILED)},
-    session_file=_session_file,
+    session_file=lambda call, session: (_sessions_folder(call), _SESSION_FILE.format(session)),
     streams_unseen=True,
     retries_unseen=True,
 )
