@@ -8,6 +8,7 @@ import pytest
 from support.logs import dispatch, use_sample
 from support.site import Clock, policy
 from turnout import NoHealthyProvider, Verdict
+from turnout.audit.explain import explain
 from turnout.audit.key import read_key
 from turnout.audit.outages import history
 from turnout.audit.receipts import DISPATCH, ReceiptForm
@@ -225,3 +226,42 @@ def test_the_short_cut_for_repeated_decisions_changes_no_story(ready, monkeypatc
     assert all('"moved_to": "codex/gpt-5.2"' in each and '"moved_to": null' in each for each in quick)
     monkeypatch.setattr(Repeats, "accept", lambda *_: None)
     assert quick == list(stories())
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize(
+    ("old", "new", "count", "unsound"),
+    [
+        (b"T-3", b"T-3", 6, []),
+        (b"T-3", b"X-3", 6, "if signed"),
+        (b'"chosen_index": 0', b'"chosen_index": 1', 6, [4]),
+        (b'"prev_chain_digest": "', b'"prev_chain_digest": "0', 6, [4]),
+        (b'"scheme": 2', b'"scheme":2', 6, [4]),
+        (b'"prev_hmac": "', b'"prev_hmac": "x', 5, []),
+        (b"}\n", b"\n", 5, []),
+    ],
+)
+def test_explain_marks_a_changed_receipt_among_its_repeats(ready, signed, old, new, count, unsound):
+    decision = dispatch(ready, 6)[0].decision_hash
+    lines = ready.segment().read_bytes().splitlines(keepends=True)
+    assert old in lines[3]
+    ready.segment().write_bytes(b"".join([*lines[:3], lines[3].replace(old, new), *lines[4:]]))
+    found = explain(decision, None, [ready.audit], read_key(ready.key) if signed else None)
+    assert found.receipt_count == count
+    expected = ([4] if signed else []) if unsound == "if signed" else unsound
+    assert [each.line for each in found.receipts if not each.verified] == expected
+
+
+def test_explain_counts_every_receipt_and_lists_the_latest_of_all_logs(ready, monkeypatch):
+    monkeypatch.setattr("turnout.audit.explain.MOST_RECEIPTS_LISTED", 3)
+    clock, routers = Clock(START), []
+    for host in "ab":
+        monkeypatch.setenv("TURNOUT_AUDIT_DIR", str(ready.root / host))
+        routers.append(ready.router(clock=clock))
+    for number in range(10):
+        clock.now += 301.5
+        route = routers[number % 2].route("developer", f"T-{number}")
+        routers[number % 2].report(route, Verdict("ok"))  # an outcome has the hash too, and is no receipt
+    found = explain(route.decision_hash, None, [ready.root / host for host in "ab"], read_key(ready.key))
+    assert found.receipt_count == 10
+    assert [each.record["details"]["task_id"] for each in found.receipts] == ["T-7", "T-8", "T-9"]
