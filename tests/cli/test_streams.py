@@ -188,9 +188,9 @@ def test_a_result_that_a_full_disk_loses_is_a_failure(ready, command):
 
 
 @contextmanager
-def holding(site, which):
-    site.report("gemini/other", QUOTA)  # so that both locks exist
-    with (site.audit / ".chain.lock" if which == "log" else next(site.state.rglob("state.lock"))).open() as lock:
+def holding_the_log(site):
+    site.report("gemini/other", QUOTA)  # so that the lock exists
+    with (site.audit / ".chain.lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
@@ -202,26 +202,16 @@ def catches_signals(running):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs /proc to see when to signal")
 @ENDINGS
-@pytest.mark.parametrize(("which", "on_failure"), [("log", "refuse"), ("log", "warn"), ("state", "refuse")])
-def test_a_held_lock_defeats_no_ending(ready, timeout, code, which, on_failure):
+@pytest.mark.parametrize("on_failure", ["refuse", "warn"])
+def test_a_held_log_defeats_no_ending(ready, timeout, code, on_failure):
     ready.write_policy(policy(audit={"on_failure": on_failure}))
-    ready.install_failing("claude", QUOTA)
-    with holding(ready, which):
+    with holding_the_log(ready):
         running = ready.start(*HELLO, "--timeout", timeout)
-        is_waiting = ready.launches if which == "state" else lambda: catches_signals(running)
-        assert ending_of(running, code, once=lambda: is_waiting() and not time.sleep(0.5)) == code
-    assert ready.launches() == ["claude"] * (which == "state")
+        assert ending_of(running, code, once=lambda: catches_signals(running) and not time.sleep(0.5)) == code
+    assert ready.launches() == []
 
 
-def test_a_held_health_lock_is_not_blamed_on_the_disk(ready):
-    ready.install_failing("claude", QUOTA)
-    with holding(ready, "state"):
-        stderr = ready.run(*HELLO, "--timeout", "3s", code=124).stderr
-    assert ("state.lock open, and is stopped" in stderr, "space" in stderr) == (True, False)
-
-
-@pytest.mark.parametrize("which", ["log", "state"])
-def test_a_held_lock_defeats_neither_the_librarys_timeout_nor_cancelling(ready, which):
+def test_a_held_log_defeats_neither_the_librarys_timeout_nor_cancelling(ready):
     ready.install_failing("claude", QUOTA)
     router = ready.router()
 
@@ -232,13 +222,13 @@ def test_a_held_lock_defeats_neither_the_librarys_timeout_nor_cancelling(ready, 
             each.cancel()
         return (await asyncio.wait(runs, timeout=30))[1]
 
-    with holding(ready, which):
+    with holding_the_log(ready):
         assert not asyncio.run(cancel())
         assert router.run("developer", "hello", timeout=1).outcome == "deadline"
 
 
 def test_a_lock_that_is_let_go_in_time_costs_nothing(ready):
-    with holding(ready, "log"):
+    with holding_the_log(ready):
         running = ready.start(*HELLO, "--timeout", "1h")
         time.sleep(2)
     assert (ending_of(running, 0), running.stdout.read()) == (0, "done\n")

@@ -7,7 +7,7 @@ import time
 import weakref
 from _thread import LockType, allocate_lock  # `threading` is slower to import
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from turnout.base import awake, forks
@@ -17,6 +17,8 @@ PATIENCE_SECONDS = 60.0
 _SHORTEST_WAIT_SECONDS = 1.0
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_OF_RIGHT_OF_WAY = 0.0002
+_LONGEST_BRIEF_HOLD_SECONDS = 1.5
+_MARK_BYTES = _MARK_OFFSET = 8  # the bytes before the mark are the caller's
 
 _must_end: ContextVar[Callable[[], bool] | None] = ContextVar("must_end", default=None)
 
@@ -64,6 +66,9 @@ class Lock:
 
     Threads may share one Lock. `keep_open` saves opening the file each time, but the caller must then use `confirm` to
     notice that the file was replaced.
+
+    A `brief` lock is only ever held for a moment, so a holder that keeps it has been stopped or hangs. Each holder
+    marks the file, which tells such a holder from a long line of healthy ones. A process waits for it only once.
     """
 
     def __init__(
@@ -74,11 +79,13 @@ class Lock:
         *,
         shared: bool = False,
         keep_open: bool = False,
+        brief: bool = False,
         patience: float | None = None,
     ) -> None:
         self._path, self._flags, self._mode, self._keep_open = path, flags, mode, keep_open
         self._kind = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
         self._patience = PATIENCE_SECONDS if patience is None else patience
+        self._brief = brief
         self._file: _OpenFile | None = None
 
     def __enter__(self) -> int:
@@ -91,7 +98,10 @@ class Lock:
             try:
                 fcntl.flock(file.number, self._kind)
             except BlockingIOError:
-                _poll(file.number, self._kind, waiting_since or awake.now(), self._patience)
+                self._poll(file, waiting_since or awake.now())
+            if self._brief:
+                with suppress(OSError):
+                    os.pwrite(file.number, os.urandom(_MARK_BYTES), _MARK_OFFSET)
         except BaseException:
             self._forget()
             queue.turn.release()
@@ -114,6 +124,19 @@ class Lock:
         if not os.path.samestat(os.fstat(self._held.number), os.stat(self._path)):
             raise FileNotFoundError(errno.ENOENT, "The lock was replaced", self._path)
 
+    def _poll(self, file: _OpenFile, since: float) -> None:
+        pause = 0.0001
+        while True:
+            time.sleep(pause)
+            held_for = file.queue.seconds_with_one_holder(file.number) if self._brief else 0
+            try:
+                return fcntl.flock(file.number, self._kind)
+            except BlockingIOError:
+                _check_patience(since, self._patience)
+            if held_for >= _LONGEST_BRIEF_HOLD_SECONDS:
+                raise TimeoutError(f"another process has held the lock for {held_for:.1f} s") from None
+            pause = min(pause * 2, 0.005)
+
     def _forget(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -125,6 +148,15 @@ class _Queue:
 
     def __init__(self) -> None:
         self.turn, self._next = allocate_lock(), allocate_lock()
+        self._mark: bytes | None = None
+        self._mark_seen_at = 0.0
+
+    def seconds_with_one_holder(self, descriptor: int) -> float:
+        """How long ago this process first saw the mark that the file has now. Call it only with the turn."""
+        now, mark = awake.now(), os.pread(descriptor, _MARK_BYTES, _MARK_OFFSET)
+        if mark != self._mark:
+            self._mark, self._mark_seen_at = mark, now
+        return now - self._mark_seen_at
 
     def wait_for_turn(self, patience: float) -> float:
         """Block until this thread has the turn. Returns the time at which the wait began."""
@@ -145,17 +177,6 @@ def _take(lock: LockType, since: float, patience: float) -> None:
     step = _SECONDS_BETWEEN_LOOKS if _must_end.get() else patience
     while not lock.acquire(timeout=max(min(step, since + patience - awake.now()), 0)):
         _check_patience(since, patience)
-
-
-def _poll(descriptor: int, kind: int, since: float, patience: float) -> None:
-    pause = 0.0001
-    while True:
-        time.sleep(pause)
-        try:
-            return fcntl.flock(descriptor, kind)
-        except BlockingIOError:
-            _check_patience(since, patience)
-        pause = min(pause * 2, 0.005)
 
 
 def _check_patience(since: float, patience: float) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from turnout.base import descriptors, files
+from turnout.base.locks import Lock
 from turnout.base.log import warn
 from turnout.errors import StateError
 from turnout.health import future, machine, store
@@ -73,7 +74,7 @@ class LocalStore:
     def lock(self) -> Iterator[int]:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with files.locked(self._lock_path) as descriptor:
+            with Lock(str(self._lock_path), os.O_RDWR | os.O_CREAT, brief=True) as descriptor:
                 yield descriptor
         except OSError as error:
             fix = "Free some space or mend the permissions, or move it with XDG_STATE_HOME."
@@ -96,12 +97,14 @@ class LocalStore:
         with suppress(OSError):
             if self._mapped and self._mapped[0] == self._lock_path.stat().st_ino:
                 return self._mapped[1]
-        # Map a second descriptor. A map of `lock` would keep a copy of it open, and forked children would inherit that.
-        with suppress(StateError), self.lock() as lock, self._lock_path.open("rb") as file:
-            status = os.fstat(lock)
-            if status.st_size < GENERATION_BYTES:
-                self.announce(lock)
-            memory = mmap.mmap(file.fileno(), GENERATION_BYTES, access=mmap.ACCESS_READ)
+        # It takes no lock: announcing a change that did not happen is harmless.
+        with suppress(OSError):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size < GENERATION_BYTES:
+                    self.announce(file.fileno())
+                memory = mmap.mmap(file.fileno(), GENERATION_BYTES, access=mmap.ACCESS_READ)
             self._mapped = status.st_ino, memory
             return memory
         return None

@@ -211,7 +211,9 @@ class SharedStore:
         if _is_recent(link):
             return False
         # Only one process retries the server, so that only one has to wait if it times out again.
-        with files.locked_if_possible(self._link_path.with_suffix(".lock")):
+        with ExitStack() as stack:
+            with suppress(OSError):
+                stack.enter_context(Lock(str(self._link_path.with_suffix(".lock")), os.O_RDWR | os.O_CREAT, brief=True))
             if _is_recent(link := self._load_link()):
                 return False
             self._save_link(link._replace(failed_at=time.time()))
