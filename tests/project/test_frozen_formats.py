@@ -57,12 +57,15 @@ def test_the_log_verifies_and_its_anchor_still_guards_it(stored):
 @pytest.mark.parametrize("sample", [V1, V2, V3], ids=lambda path: path.name)
 def test_a_stored_table_is_stale_only_once_its_policy_changes(stored, sample):
     shutil.copy(sample / "bernstein.yaml", stored.config)
+    stored.run("compile")  # for the drill plan
     shutil.copy(sample / "routing-table.json", stored.table)
+    stored.run("compile", "--check")
     assert "stale" not in stored.run("route", "developer").stderr
     rows = json.loads(stored.table.read_text())["roles"]["developer"]["rows"]
     assert stored.receipts()[-1]["decision_hash"] in [row["decision_hash"] for row in rows]
     stored.write_policy(policy())
     assert "stale" in stored.run("route", "developer").stderr
+    assert "generated/routing-table.json" in stored.json("compile", "--check", code=1)["stale"]
 
 
 def test_compile_writes_todays_format_and_changes_nothing_else(stored):
@@ -77,6 +80,8 @@ def test_an_edited_table_of_an_earlier_format_is_refused(stored):
     stored.table.write_text(stored.table.read_text().replace('"chosen_index": 1', '"chosen_index": 0'))
     with pytest.raises(DamagedTable):
         Router.load(stored.table)
+    shutil.copy(V1 / "bernstein.yaml", stored.config)
+    assert "generated/routing-table.json" in stored.json("compile", "--check", code=1)["stale"]
 
 
 def test_stored_receipts_are_rows_of_the_stored_table(stored):

@@ -15,6 +15,7 @@ from turnout.cli import options, output
 from turnout.errors import ConfigError, Problem
 from turnout.policy.file import read_policy
 from turnout.routing import loading
+from turnout.table import codec
 from turnout.table.model import Table
 
 _SCHEMA_NAME = "policy.schema.json"
@@ -139,7 +140,7 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}
     if not out and f"{places.GENERATED}/{_SCHEMA_NAME}".encode() in policy:  # `init` pointed editors at it
         wanted[folder / _SCHEMA_NAME] = schema_text().encode()
-    stale = [file for file, content in wanted.items() if not _holds(file, content)]
+    stale = [file for file, content in wanted.items() if not _holds(file, content, in_any_format=check)]
     if not check:
         for file in stale:
             _write(file, wanted[file])
@@ -168,9 +169,10 @@ def _size(table: Table) -> str:
     return f"{count(len(table.chains), 'role')}, {count(rows, 'row')}"
 
 
-def _holds(file: Path, content: bytes) -> bool:
+def _holds(file: Path, content: bytes, *, in_any_format: bool) -> bool:
     """Whether the file has this content. Git may have checked it out with Windows line ends."""
-    return file.is_file() and file.read_bytes().replace(b"\r\n", b"\n") == content
+    stored = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else b""
+    return (codec.upgraded(stored) if in_any_format else stored) == content
 
 
 def _write(file: Path, content: bytes) -> None:
