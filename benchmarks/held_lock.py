@@ -11,7 +11,7 @@ from pathlib import Path
 from measure import cost_of
 from support.site import QUOTA, TURNOUT, Site, policy
 
-ROUNDS, TARGET_SECONDS, CROWD = 5, 2, 100
+ROUNDS, TARGET_SECONDS = 3, 2
 RUN_ON_CUE = """
 import sys, turnout
 router = turnout.Router.load("generated/routing-table.json")
@@ -31,9 +31,9 @@ def seconds_of_a_job(site, *, held):
     return cost.seconds
 
 
-def failures_kept_of_a_crowd(site):
+def failures_kept_of_a_crowd(site, crowd):
     """Each job is a process, and all fail over at once, each from a model of its own."""
-    roles = {f"role-{number}": [f"claude/model-{number}", "codex/gpt-5.2"] for number in range(CROWD)}
+    roles = {f"role-{number}": [f"claude/model-{number}", "codex/gpt-5.2"] for number in range(crowd)}
     site.write_policy(policy(roles))
     site.install_failing("claude", 'API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}')
     site.run("compile")
@@ -48,7 +48,7 @@ def failures_kept_of_a_crowd(site):
     return sum(each["cause"] == "overloaded" for each in site.json("status")["elements"]), warned
 
 
-def main():
+def main(crowd=100):
     with tempfile.TemporaryDirectory(prefix="turnout-bench-") as scratch:
         site = Site(Path(scratch))
         os.environ.clear()
@@ -58,13 +58,13 @@ def main():
         for name in ("claude", "gemini"):
             site.install_failing(name, QUOTA)
         rounds = [(seconds_of_a_job(site, held=False), seconds_of_a_job(site, held=True)) for _ in range(ROUNDS)]
-        kept, warned = failures_kept_of_a_crowd(site)
+        kept, warned = failures_kept_of_a_crowd(site, crowd)
     free, held = map(statistics.median, zip(*rounds, strict=True))
     print("| A job with two failovers | Lock free | Lock held | Added | Target |\n|---|---|---|---|---|")
     print(f"| Wall time | {free:.2f} s | {held:.2f} s | {held - free:.2f} s | {TARGET_SECONDS} s |\n")
-    print(f"{CROWD} jobs at once: health has {kept} of their failures, and {warned} gave up on the lock.")
-    return int(held - free > TARGET_SECONDS or kept < CROWD or warned > 0)
+    print(f"{crowd} jobs at once: health has {kept} of their failures, and {warned} gave up on the lock.")
+    return int(held - free > TARGET_SECONDS or kept < crowd or warned > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*map(int, sys.argv[1:])))

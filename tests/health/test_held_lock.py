@@ -1,5 +1,6 @@
 """A process that keeps the health lock delays a job once. Processes that only take turns with it lose nothing."""
 
+import os
 import signal
 import subprocess
 import time
@@ -57,8 +58,8 @@ def test_a_job_gets_past_each_failure_and_waits_for_a_stopped_holder_only_once(r
     ready.write_policy(policy({"developer": ["claude/opus", "gemini/pro", "codex/gpt-5.2"]}))
     ready.install_failing("claude", QUOTA)
     ready.install_failing("gemini", QUOTA)
-    looks, look = [], locks._Queue.seconds_with_one_holder
-    monkeypatch.setattr(locks._Queue, "seconds_with_one_holder", lambda *both: looks.append(1) or look(*both))
+    looks, look = [], locks._Queue.seconds_stuck
+    monkeypatch.setattr(locks._Queue, "seconds_stuck", lambda *both: looks.append(1) or look(*both))
     router = ready.router()
     assert not looks
     assert router.run("developer", "hello").ok
@@ -90,6 +91,15 @@ def test_the_next_holder_is_waited_for_again(ready, folder, holder, monkeypatch)
 
         monkeypatch.setattr(time, "sleep", let_go_at_the_third_look)
         assert hold().state
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="needs /proc to see that the holder is at work")
+def test_a_holder_that_is_only_slow_is_waited_for(ready, folder):
+    busy = 'print("locked", flush=True); end = time.monotonic() + 3\n    while time.monotonic() < end: pass'
+    with ready.start_python(HOLDER.replace('input("locked\\n")', busy), folder) as slow:
+        assert slow.stdout.readline() == "locked\n"
+        ready.router().hold("claude", seconds=60, reason="incident")
+    assert ready.router().peek("developer").adapter == "codex"
 
 
 def test_a_hundred_healthy_processes_lose_no_update(ready, folder):

@@ -18,7 +18,7 @@ _SHORTEST_WAIT_SECONDS = 1.0
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_OF_RIGHT_OF_WAY = 0.0002
 _LONGEST_BRIEF_HOLD_SECONDS = 1.5
-_MARK_BYTES = _MARK_OFFSET = 8  # the bytes before the mark are the caller's
+_MARK_BYTES = _MARK_OFFSET = 8  # a mark is a process id and four random bytes. What comes before it is the caller's
 
 _must_end: ContextVar[Callable[[], bool] | None] = ContextVar("must_end", default=None)
 
@@ -67,7 +67,7 @@ class Lock:
     Threads may share one Lock. `keep_open` saves opening the file each time, but the caller must then use `confirm` to
     notice that the file was replaced.
 
-    A `brief` lock is only ever held for a moment, so a holder that keeps it has been stopped or hangs. Each holder
+    A `brief` lock is only ever held for a moment, so an idle holder that keeps it is stopped or hangs. Each holder
     marks the file, which tells such a holder from a long line of healthy ones. A process waits for it only once.
     """
 
@@ -101,7 +101,7 @@ class Lock:
                 self._poll(file, waiting_since or awake.now())
             if self._brief:
                 with suppress(OSError):
-                    os.pwrite(file.number, os.urandom(_MARK_BYTES), _MARK_OFFSET)
+                    os.pwrite(file.number, os.getpid().to_bytes(4) + os.urandom(4), _MARK_OFFSET)
         except BaseException:
             self._forget()
             queue.turn.release()
@@ -128,13 +128,13 @@ class Lock:
         pause = 0.0001
         while True:
             time.sleep(pause)
-            held_for = file.queue.seconds_with_one_holder(file.number) if self._brief else 0
+            stuck_for = file.queue.seconds_stuck(file.number) if self._brief else 0
             try:
                 return fcntl.flock(file.number, self._kind)
             except BlockingIOError:
                 _check_patience(since, self._patience)
-            if held_for >= _LONGEST_BRIEF_HOLD_SECONDS:
-                raise TimeoutError(f"another process has held the lock for {held_for:.1f} s") from None
+            if stuck_for >= _LONGEST_BRIEF_HOLD_SECONDS:
+                raise TimeoutError(f"another process has held the lock for {stuck_for:.1f} s") from None
             pause = min(pause * 2, 0.005)
 
     def _forget(self) -> None:
@@ -151,10 +151,11 @@ class _Queue:
         self._mark: bytes | None = None
         self._mark_seen_at = 0.0
 
-    def seconds_with_one_holder(self, descriptor: int) -> float:
-        """How long ago this process first saw the mark that the file has now. Call it only with the turn."""
+    def seconds_stuck(self, descriptor: int) -> float:
+        """For how long this process has seen one holder, and no sign that it is at work. Call it only with the turn."""
         now, mark = awake.now(), os.pread(descriptor, _MARK_BYTES, _MARK_OFFSET)
-        if mark != self._mark:
+        is_overdue = now - self._mark_seen_at >= _LONGEST_BRIEF_HOLD_SECONDS
+        if mark != self._mark or (is_overdue and _is_at_work(int.from_bytes(mark[:4]))):
             self._mark, self._mark_seen_at = mark, now
         return now - self._mark_seen_at
 
@@ -171,6 +172,16 @@ class _Queue:
         finally:
             self._next.release()
         return since
+
+
+def _is_at_work(pid: int) -> bool:
+    """Whether another process is only slow, for want of a CPU or of the disk. Without /proc, nobody can tell."""
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task") if pid != os.getpid() else ():
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/stat", "rb") as file:
+                if file.read().rpartition(b") ")[2][:1] in (b"R", b"D"):
+                    return True
+    return False
 
 
 def _take(lock: LockType, since: float, patience: float) -> None:
