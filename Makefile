@@ -16,7 +16,8 @@ OPENCODE_2 := @opencode/cli@2.2.5
 KILO = @kilocode/cli-linux-$(shell node -p process.arch)
 
 .PHONY: demo test compile-routing drill lint test-interop test-agents test-real test-install soak fuzz \
-	bench bench-peers bench-outages bench-overhead bench-brief bench-contention bench-fleet bench-jobs bench-failover clean
+	bench bench-peers bench-outages bench-overhead bench-brief bench-contention bench-fleet bench-jobs bench-failover \
+	bench-waiting bench-job-cost clean
 
 demo: $(VENV)/runtime
 	@$(BIN)/python -B examples/demo.py
@@ -80,10 +81,15 @@ bench-contention: $(VENV)/dev
 bench-fleet: $(VENV)/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/fleet.py
 
-# AGAINST is a git revision or the path of a checkout. This one is the last that kept no job records.
-AGAINST ?= 31d1474
 bench-jobs: $(VENV)/dev
-	PYTHONPATH=tests $(BIN)/python benchmarks/jobs.py $(AGAINST)
+	PYTHONPATH=tests $(BIN)/python benchmarks/jobs.py
+
+bench-waiting: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/waiting.py $(JOBS)
+
+# AGAINST may name another checkout, with its own .venv.
+bench-job-cost: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/job_cost.py $(AGAINST)
 
 bench-failover: $(VENV)/dev .tools/agents/installed
 	PYTHONPATH=tests $(BIN)/python benchmarks/failover.py $(CLIS)
