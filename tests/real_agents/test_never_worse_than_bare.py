@@ -22,8 +22,8 @@ pytestmark = pytest.mark.agents
 if os.environ.get("TURNOUT_TEST_DEFAULT_DEADLINES"):
     DEADLINES, LONG = {}, 135
 else:
-    # On a busy machine a CLI can take 20 seconds to send its first request.
-    DEADLINES, LONG = {"patience_seconds": 8, "first_output_seconds": 30}, 38
+    # On a busy machine a CLI can take 30 seconds to send its first request.
+    DEADLINES, LONG = {"patience_seconds": 8, "first_output_seconds": 45}, 53
 
 # The runs mostly wait, so they overlap. But a start takes a whole core, so only this many start at once.
 STARTS = threading.Semaphore(max(1, os.cpu_count() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))

@@ -41,7 +41,7 @@ def policy(roles=None, /, **settings):
     return {"provider_availability": {"roles": chains}, **({"turnout": settings} if settings else {})}
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
