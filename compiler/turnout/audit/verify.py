@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from turnout.audit import records, replay, segments
 from turnout.audit.anchor import Anchor, AnchorFile, ForgedAnchor
-from turnout.audit.damage import RESTORE, SIGN_OFF, Damage, describe_tear
-from turnout.audit.findings import Finding, Findings
+from turnout.audit.findings import RESTORE, SIGN_OFF, Damage, Finding, Findings, describe_tear
 from turnout.audit.key import Key, key_path, wrong_key
 from turnout.audit.records import Record
 from turnout.audit.repeats import Repeat, Repeats

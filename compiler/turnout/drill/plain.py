@@ -16,7 +16,7 @@ from turnout.base.times import rfc3339_or_none
 from turnout.drill.releases import with_releases
 from turnout.drill.results import REHEARSAL_FAILED, Drill, DrillRow, Rehearsed
 from turnout.health import checks, machine
-from turnout.health.probe_cache import Result
+from turnout.health.probes import Result
 from turnout.health.status import Status, presumed
 from turnout.health.store import DEGRADED, Snapshot
 from turnout.routing.health import Health

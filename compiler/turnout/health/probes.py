@@ -1,20 +1,66 @@
 """Probing elements: choosing each one's probe, running them in parallel with a time limit, and caching the results."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnout.agents.adapters import PATH_PROBE, Adapter, Adapters
-from turnout.base import awake, descriptors
+from turnout.base import awake, descriptors, files
 from turnout.base.times import MINUTE
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.health.checks import PROBE_FAILED, Finding
 from turnout.health.fingerprints import Environment, Fingerprints
-from turnout.health.probe_cache import ProbeCache, Result
 from turnout.table.model import Element
+
+_CACHE_FORMAT = 1
+
+
+class Result(NamedTuple):
+    cause: str | None
+    detail: str
+    checked_at: float
+
+
+class ProbeCache:
+    """Shares costly results between a machine's processes. If it cannot be written, probes just run more often."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def place(self, adapter: str, model: str, fingerprint: str) -> Path:
+        return self._folder / f"{_name(adapter)}-{_name(model)}-{_name(fingerprint)}.json"
+
+    def read(self, place: Path) -> Result | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(place.read_bytes())
+            if stored["format_version"] == _CACHE_FORMAT:
+                return Result(stored["cause"], str(stored["detail"]), float(stored["checked_at"]))
+        return None
+
+    def turn(self, place: Path) -> AbstractContextManager[None]:
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return files.locked_if_possible(place.with_suffix(".lock"))
+
+    def write(self, place: Path, result: Result) -> None:
+        with suppress(OSError):
+            files.replace(place, json.dumps({"format_version": _CACHE_FORMAT, **result._asdict()}).encode(), mode=0o600)
+
+    def forget(self, adapter: str, model: str | None) -> None:
+        for place in self._folder.glob(f"{_name(adapter)}-{_name(model) if model else '*'}-*.json"):
+            with suppress(OSError):
+                place.unlink()
+
+
+def _name(value: str) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
 
 EXTERNAL = "external"
 _DEFAULT_TIMEOUT_SECONDS = 5

@@ -10,7 +10,7 @@ from turnout.health.checks import NOT_INSTALLED
 from turnout.health.headroom import PAID_USAGE, Reading
 from turnout.health.keys import Key, Target
 from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP, Entry
-from turnout.health.probe_cache import Result
+from turnout.health.probes import Result
 from turnout.health.store import Snapshot
 
 

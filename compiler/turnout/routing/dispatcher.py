@@ -14,8 +14,7 @@ from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
 from turnout.health import headroom, machine
 from turnout.health.fingerprints import Environment
 from turnout.health.machine import Lease, State
-from turnout.health.probe_cache import Result
-from turnout.health.probes import EXTERNAL
+from turnout.health.probes import EXTERNAL, Result
 from turnout.health.status import Status, sparing
 from turnout.health.store import Snapshot
 from turnout.routing.health import Health

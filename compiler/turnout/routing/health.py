@@ -18,8 +18,7 @@ from turnout.health.fingerprints import Environment, Environments, Fingerprints
 from turnout.health.keys import ACCOUNT, TRAITS, Key, Target
 from turnout.health.local import LocalStore
 from turnout.health.machine import Lease, State
-from turnout.health.probe_cache import ProbeCache, Result
-from turnout.health.probes import ExternalProbe, Probes
+from turnout.health.probes import ExternalProbe, ProbeCache, Probes, Result
 from turnout.health.status import Cooldown, Status
 from turnout.health.store import Change, Snapshot, Store
 from turnout.routing.notify import Notifier
