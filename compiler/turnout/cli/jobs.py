@@ -8,7 +8,6 @@ from turnout.base import places
 from turnout.cli import options, output
 from turnout.records.listing import STATES, list_jobs
 from turnout.records.store import JobStore
-from turnout.reports import job
 from turnout.reports import job as job_reports
 
 _USUAL_LIMIT = 50
@@ -43,7 +42,7 @@ def jobs_command(
         output.print_json(listing.document())
     else:
         filtered = (since, state, role) != (None, None, None)
-        output.write(job.table(listing, filtered=filtered, colour=output.wants_colour()))
+        output.write(job_reports.table(listing, filtered=filtered, colour=output.wants_colour()))
 
 
 @click.command("show")

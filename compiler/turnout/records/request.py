@@ -11,7 +11,8 @@ from turnout.base.text import quoted
 from turnout.errors import ConfigError
 from turnout.table.settings import PERMISSIONS
 
-HANDOFF, STOP, STRICT = ON_DIRTY = ("handoff", "stop", "strict")
+STOP, STRICT = "stop", "strict"
+ON_DIRTY = ("handoff", STOP, STRICT)
 
 
 @dataclass(frozen=True)
