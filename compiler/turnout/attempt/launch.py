@@ -82,7 +82,7 @@ def _launch(
             program = places.program_path(adapter.binary, context.project)
             known = known or (checks.installed(adapter.cli, program, environ) if adapter.cli else ())
             rewrite = adapter.cli.rewrite if adapter.cli and not known else None
-            call = Call(model or "", (), environ, context.folder, known)
+            call = Call(model or "", (), environ, context.folder, known, program=program)
             draft = prepare(adapter, context.role, context.primary, call, _scratch_path())
             resuming = Resuming(adapter, draft, past)
             prompt = draft.prompt(prompt)

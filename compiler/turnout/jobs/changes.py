@@ -15,7 +15,7 @@ from turnout.records.record import HEAD, AttemptRecord, Changed, Discarded, Reco
 
 MOST_FILES = 200_000
 _MOST_COMMITS = 50
-_SECONDS_TO_LOOK = 60
+_SECONDS_TO_LOOK, _SECONDS_FRESH = 60, 2
 _TICK_SECONDS = 0.004  # a file's time may lag the clock by this much
 # Git sets these for its hooks. They describe the outer repository, and would mislead it in a nested one.
 _OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -47,11 +47,21 @@ class Tree:
         # Cron starts its jobs in the home folder. The CLIs keep their sessions in dot files there, which are not work.
         excluded = (*(os.path.realpath(each) + "/" for each in ours), f"{home}/.")
         self._skipped = tuple(prefix for prefix in excluded if not f"{self._root}/".startswith(prefix))
+        self._latest: tuple[float, Snapshot] | None = None  # what `changes` last saw, and until when that will do
+        self._index, self._unseen_as_of = "", ""
+        self._unseen: list[bytes] = []
 
     def snapshot(self) -> Snapshot:
+        """Straight after `changes`, as in a failover, this need not look again."""
+        if self._latest and time.time() < self._latest[0]:
+            return self._latest[1]
         taken_at, top = time.time(), self._top()
         paths = list(islice(self._candidates(top), MOST_FILES + 1))
         return Snapshot(taken_at, self._head(), {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
+
+    def forget(self) -> None:
+        """Call this before anything that may change files and is no attempt."""
+        self._latest = None
 
     def changes(self, before: Snapshot) -> Changed:
         try:
@@ -60,14 +70,16 @@ class Tree:
             return Changed(None)
 
     def _changes(self, before: Snapshot) -> Changed:
-        top, head = self._top(), self._head()
+        self.forget()
+        taken_at, top, head = time.time(), self._top(), self._head()
+        stamps: dict[str, _Stamp] = {}
         committed = self._committed(top, before.head, head)
         found, own_output = set(), _own_output()
         deadline, folders = awake.now() + _SECONDS_TO_LOOK, set()
-        for path in _each_once(self._candidates(top), before.files or (), committed):
+        for path in _each_once(_stamped(self._candidates(top), stamps), before.files or (), committed):
             if awake.now() > deadline:
                 return Changed(None, commits=self._commits(before.head, head))
-            if _has_changed(path, before) and _identity(path) not in own_output:
+            if _has_changed(path, stamps, before) and _identity(path) not in own_output:
                 found.add(path)
             if before.files is None and not top:
                 folders.add(os.path.dirname(path))
@@ -78,6 +90,8 @@ class Tree:
         if head != before.head:  # even if every file is as it was
             names.append(HEAD)
         deleted = [self._name(each) for each in found if not os.path.lexists(each)]
+        now = Snapshot(taken_at, head, stamps if len(stamps) <= MOST_FILES else None)
+        self._latest = time.time() + _SECONDS_FRESH, now
         return Changed(sorted(names), deleted, self._commits(before.head, head))
 
     def discarded(self, attempt: AttemptRecord, record: Record) -> Discarded:
@@ -128,15 +142,30 @@ class Tree:
         """The top of the repository, unless there is none or it ignores this whole folder."""
         if self._git("check-ignore", "--quiet", self._root, expect=1) is None:
             return None
-        return os.fsdecode(self._git("rev-parse", "--show-toplevel") or b"").removesuffix("\n") or None
+        printed = os.fsdecode(self._git("rev-parse", "--git-path", "index", "--show-toplevel") or b"")
+        index, _, top = printed.removesuffix("\n").partition("\n")
+        self._index = os.path.join(self._root, index)
+        if top and not os.path.isdir(top):  # a folder's name holds a line break
+            top = os.fsdecode(self._git("rev-parse", "--show-toplevel") or b"").removesuffix("\n")
+        return top or None
 
     def _candidates(self, top: str | None) -> Iterator[str]:
         status = self._git(*_STATUS) if top else None
         if not top or status is None:
             return self._walk(self._root)
-        index = self._git("ls-files", "-z", "-v", "--stage", "--full-name", ":/") or b""
-        names = [entry[3:] for entry in status.split(b"\0")[:-1]] + re.findall(_UNSEEN_BY_STATUS, b"\0" + index)
-        return self._listed(top, names)
+        return self._listed(top, [entry[3:] for entry in status.split(b"\0")[:-1]] + self._unseen_by_status())
+
+    def _unseen_by_status(self) -> list[bytes]:
+        """They are listed again only when git has written its index."""
+        version = ""
+        with suppress(OSError):
+            status = os.stat(self._index)
+            version = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+        if not version or version != self._unseen_as_of:
+            listing = self._git("ls-files", "-z", "-v", "--stage", "--full-name", ":/")
+            self._unseen = re.findall(_UNSEEN_BY_STATUS, b"\0" + (listing or b""))
+            self._unseen_as_of = "" if listing is None else version
+        return self._unseen
 
     def _committed(self, top: str | None, old_head: str, new_head: str) -> set[str]:
         """The files that differ between two commits."""
@@ -190,10 +219,17 @@ def _each_once(candidates: Iterable[str], *known: Iterable[str]) -> Iterator[str
     yield from rest
 
 
-def _has_changed(path: str, before: Snapshot) -> bool:
+def _stamped(paths: Iterable[str], stamps: dict[str, _Stamp]) -> Iterator[str]:
+    for path in paths:
+        if len(stamps) <= MOST_FILES:
+            stamps[path] = _stamp(path)
+        yield path
+
+
+def _has_changed(path: str, stamps: Mapping[str, _Stamp], before: Snapshot) -> bool:
     if before.files is None:
         return _was_touched(path, before.taken_at - _TICK_SECONDS)
-    return path not in before.files or before.files[path] != _stamp(path)
+    return path not in before.files or before.files[path] != (stamps.get(path) or _stamp(path))
 
 
 def _stamp(path: str) -> _Stamp:

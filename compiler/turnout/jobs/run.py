@@ -211,6 +211,8 @@ class Job:
         )
 
     def _do(self, step: Step) -> Generator[Event, None, None]:
+        if not isinstance(step, Launch):
+            self._tree.forget()
         match step:
             case CatchUp():
                 yield from self._catch_up()
