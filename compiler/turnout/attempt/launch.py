@@ -1,28 +1,38 @@
-"""One launch of one agent."""
+"""One launch of one agent, in a new session of its CLI or in one that it resumes."""
 
 import os
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from turnout.agents.adapters import Adapter
-from turnout.agents.cli import MODEL_PLACEHOLDER, Call, Lost, PastSession, Release, Rewrite
-from turnout.agents.failures import LAUNCH_FAILED, MODEL, MODEL_UNAVAILABLE, TASK_FAILED, Verdict
+from turnout.agents.cli import (
+    MODEL_PLACEHOLDER,
+    Call,
+    Copy,
+    Draft,
+    Lost,
+    PastSession,
+    Release,
+    Rewrite,
+    Transfer,
+    is_an_id,
+)
+from turnout.agents.events import Session
+from turnout.agents.failures import LAUNCH_FAILED, MODEL, MODEL_UNAVAILABLE, OK, TASK_FAILED, Verdict
 from turnout.agents.models import leaves_the_choice
 from turnout.agents.prepare import deliver, prepare
 from turnout.agents.rules import matching_rule
 from turnout.agents.rules.common import REJECTED_FLAG
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, with_exact_reset
-from turnout.attempt.resuming import Resuming, failed
-from turnout.attempt.session_file import SessionFile
 from turnout.attempt.transcript import Transcript
-from turnout.attempt.watch import Watch
-from turnout.base import descriptors, places, secrets
-from turnout.base.process import Child
+from turnout.attempt.watch import SessionFile, Watch
+from turnout.base import awake, descriptors, places, secrets
+from turnout.base.process import Child, ask, print_into
 from turnout.errors import ConfigError
 from turnout.health import checks
 from turnout.table.settings import FULL
@@ -204,3 +214,88 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
             (folder / name).write_text(content, encoding="utf-8", errors="replace")
     except OSError as error:
         raise ConfigError(f"cannot write in {folder.parent}: {error.strerror}. Set TMPDIR to another folder.") from None
+
+
+_SECONDS_FOR_A_TRANSFER = 180
+# A vendor may refuse a session whose reasoning was signed for another account or model. Its HTTP status would bench a
+# healthy element, so these words count as a failure to resume instead.
+_HISTORY_REFUSED = r"(?i)encrypted.content|item with id \S+ not found|(invalid\W+|thought.)signature"
+
+
+class Resuming:
+    """Handles the CLI's session for one attempt: it resumes `past`, or starts a new session if that is None.
+
+    It raises `Lost` as soon as it finds that `past` cannot be resumed.
+    """
+
+    def __init__(self, adapter: Adapter, draft: Draft, past: PastSession | None) -> None:
+        self._sessions = sessions = adapter.sessions(draft.own_args)
+        self._draft, self._past = draft, past
+        self.home = str(sessions.home(draft.call)) if sessions else None
+        self._move: Copy | Transfer | None = None
+        if past and not (sessions and is_an_id(past.id)):
+            raise Lost(f"{adapter.name} cannot be told to resume it")
+        if past and sessions:
+            self._move = sessions.resume(draft, past)
+        self.given_id = past.id if past else sessions.begin(draft) if sessions and sessions.begin else ""
+
+    def bring_over(self, program: str, deadline: float) -> None:
+        try:
+            if isinstance(self._move, Copy):
+                _copy(*self._move)
+            elif self._move:
+                self._transfer(self._move, program, min(deadline, awake.now() + _SECONDS_FOR_A_TRANSFER))
+        except OSError as error:
+            raise Lost(f"it cannot be brought over from the other account: {error.strerror}") from None
+
+    def checked(self, event: Sign) -> Sign:
+        """The event itself. Raises `Lost` if the CLI began a new session, which would not know the task."""
+        if self._past and self._sessions and isinstance(event, Session):
+            is_renamed = self._sessions.renames and self.home != self._past.home
+            if event.id not in ("", self._past.id) and not is_renamed:
+                raise Lost("the CLI began another session in its place")
+        return event
+
+    def concluded(self, ending: Ending, transcript: Transcript) -> Ending:
+        """The ending, with the session that a later attempt can resume, or marked as a failure to resume."""
+        sessions, verdict = self._sessions, ending.verdict
+        if sessions is None or self.home is None:
+            return ending
+        if self._past and not (transcript.has_progressed or ending.cut_short or verdict.kind == OK):
+            is_told = re.search(sessions.not_found, verdict.message) or re.search(_HISTORY_REFUSED, verdict.message)
+            if is_told or verdict.kind in (TASK_FAILED, LAUNCH_FAILED):
+                return ending._replace(verdict=failed(verdict.message), lost_session=self._past.id)
+        is_kept = transcript.has_progressed or self._past or not sessions.needs_a_reply
+        if is_kept and is_an_id(transcript.session):
+            return ending._replace(session=PastSession(transcript.session, self.home))
+        return ending
+
+    def _transfer(self, move: Transfer, program: str, deadline: float) -> None:
+        environ, folder = self._draft.call.environ, self._draft.call.folder
+        argv, theirs = [program, *move.print_args], {**environ, **move.print_env}
+        if not print_into(Path(move.file), argv, theirs, folder, deadline - awake.now()):
+            raise Lost("the other account could not export it" if move.read_args else "the CLI no longer has it")
+        if move.read_args and ask([program, *move.read_args], environ, folder, seconds=deadline - awake.now())[0] != 0:
+            raise Lost("this account could not import it")
+
+
+def failed(message: str) -> Verdict:
+    """The verdict on a failure to resume. The element itself may be healthy, so the verdict benches nobody."""
+    return Verdict(LAUNCH_FAILED, message=message, private=True)
+
+
+def _copy(source: Path, target: Path) -> None:
+    import shutil
+
+    if target.exists() and target.samefile(source):  # the accounts share a folder, through a link
+        return
+    for folder in reversed([each for each in target.parents if not each.exists()]):
+        folder.mkdir(0o700, exist_ok=True)
+    partial = target.with_name(f".turnout-{os.urandom(8).hex()}")
+    try:
+        partial.touch(0o600)
+        shutil.copyfile(source, partial)
+        partial.replace(target)
+    finally:
+        with suppress(OSError):
+            partial.unlink()

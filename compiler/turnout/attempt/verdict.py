@@ -8,8 +8,7 @@ from turnout.agents.failures import LAUNCH_FAILED, OK, OVERLOADED, TASK_FAILED, 
 from turnout.agents.reader import STOPPED_ON_A_CALL, is_prose
 from turnout.agents.rules.common import BROKEN_INSTALL, REJECTED_FLAG
 from turnout.agents.rules.notices import notice_in
-from turnout.attempt.output import opens_with_rule
-from turnout.attempt.transcript import Transcript
+from turnout.attempt.transcript import Transcript, opens_with_rule
 
 _SHELL_EXIT_CODES = {124: TIMEOUT, 126: LAUNCH_FAILED, 127: LAUNCH_FAILED}
 _AFTER_A_SIGNAL = (124, 129, 130, 137, 143)
