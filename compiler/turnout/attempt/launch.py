@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -286,16 +286,12 @@ def failed(message: str) -> Verdict:
 
 def _copy(source: Path, target: Path) -> None:
     import shutil
+    import tempfile
 
     if target.exists() and target.samefile(source):  # the accounts share a folder, through a link
         return
     for folder in reversed([each for each in target.parents if not each.exists()]):
         folder.mkdir(0o700, exist_ok=True)
-    partial = target.with_name(f".turnout-{os.urandom(8).hex()}")
-    try:
-        partial.touch(0o600)
-        shutil.copyfile(source, partial)
-        partial.replace(target)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with tempfile.TemporaryDirectory(prefix=".turnout-", dir=target.parent) as staging:
+        (copy := Path(staging, "copy")).touch(0o600)
+        shutil.copyfile(source, copy).replace(target)

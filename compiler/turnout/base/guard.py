@@ -40,7 +40,8 @@ def strays(leader: int | None, mark: str) -> list[int]:
     found = []
     for pid, parent, is_marked in _read_proc(mark) if HAS_PROC else _ask_psutil(mark):
         children.setdefault(parent, []).append(pid)
-        found += [pid] * is_marked
+        if is_marked:
+            found.append(pid)
     found += children.pop(leader, [])
     for pid in found:
         found += children.pop(pid, [])

@@ -11,7 +11,7 @@ from typing import Self
 
 from turnout.base import awake, guard, spawn
 
-STDOUT, STDERR = "stdout", "stderr"
+STDOUT = "stdout"
 _SECONDS_OF_GRACE = 2.0
 _CHUNK = 65536
 _MOST_CHUNKS_AFTER_EXIT = 64  # more than a pipe holds

@@ -1,6 +1,6 @@
 """Helpers for messages: making outside text safe to print, shortening it, and suggesting a fix for a typo."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -28,8 +28,10 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
     return by_folded[matches[0]] if matches else None
 
 
-def near_miss(word: str, choices: Iterable[str]) -> str | None:
+def near_miss(word: str, choices: Collection[str]) -> str | None:
     """The choice that `word` differs from by a slip of the keys. Stricter than `closest`, as this can refuse a job."""
+    if not choices:  # as for most jobs, which then do not pay for the imports
+        return None
     from difflib import SequenceMatcher
     from unicodedata import normalize
 
