@@ -3,7 +3,6 @@
 The agents are shell scripts. An argument names another checkout, with its own `.venv`, to compare a small job with.
 """
 
-import os
 import statistics
 import sys
 import tempfile
@@ -36,9 +35,7 @@ def repository(root, files, python=sys.executable):
 
 
 def cost_in(site, *argv):
-    os.environ.clear()
-    os.environ.update(site.env)
-    return cost_of(argv, site.project)
+    return cost_of(argv, site.project, site.env)
 
 
 def job(site, role):

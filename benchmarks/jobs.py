@@ -1,51 +1,36 @@
-"""What job records cost: `make bench-jobs`.
+"""What job records cost: `make bench-jobs`."""
 
-The argument is the build to compare a run with: a git revision, or the path of a checkout.
-"""
-
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from measure import cost_of
 from support.job_records import write_sample
-from support.site import REPOSITORY, Site
+from support.site import TURNOUT, Site
 from support.streams import DONE, INIT, echoes, stream
 from turnout.records import database
 from turnout.records.store import JobStore
 
-JOBS, TRANSCRIPT_MB, ROUNDS = 100_000, 300, 41
-LIST_SECONDS, PEAK_MB, RUN_RATIO = 0.3, 80, 1.25
-
-# Run from a small process of its own: a child's peak memory includes that of the parent it was forked from.
-MEASURE_PEAK = """
-import os, sys
-pid = os.posix_spawn(sys.executable, [sys.executable, "-m", "turnout", *sys.argv[1:]], os.environ)
-_, status, usage = os.wait4(pid, 0)
-print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, file=sys.stderr)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
+JOBS, EXPIRED, TRANSCRIPT_MB, ROUNDS = 100_000, 50_000, 300, 5
+LIST_SECONDS, EXPIRED_SECONDS, PEAK_MIB = 0.3, 1, 80
 
 
-def prepared(scratch, name, checkout=REPOSITORY):
-    """Every build runs from its source, on this interpreter, with its bytecode cached."""
+def prepared(scratch, name):
     site = Site(scratch / name)
-    site.env |= {"PYTHONPATH": str(checkout / "compiler"), "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
     site.write_policy()
     site.install("claude", "codex", script=echoes(INIT, DONE))
     site.run("compile")
-    assert site.python("import turnout; print(turnout.__file__)").stdout.startswith(str(checkout))
     return site
 
 
-def seconds(site, *arguments):
-    started = time.perf_counter()
-    site.run(*arguments)
-    return time.perf_counter() - started
+def cost(site, *arguments):
+    return cost_of([*TURNOUT, *arguments], site.project, site.env)
+
+
+def cpu_seconds(site, *arguments):
+    return statistics.median(cost(site, *arguments).cpu_seconds for _ in range(ROUNDS))
 
 
 def fill(site):
@@ -72,8 +57,15 @@ def listing(scratch):
     site = prepared(scratch, "listing")
     fill(site)
     for options in ([], ["--state", "interrupted"], ["--role", "nobody"]):
-        took = statistics.median(seconds(site, "jobs", *options) for _ in range(7))
-        yield f"`{' '.join(['turnout jobs', *options])}` over {JOBS:,} jobs", took, LIST_SECONDS, " s"
+        took = cpu_seconds(site, "jobs", *options)
+        yield f"`{' '.join(['turnout jobs', *options])}` over {JOBS:,} jobs", took, LIST_SECONDS, " s of CPU"
+    usual = cpu_seconds(site, "jobs")
+    with database.transaction(str(site.state / "jobs"), write=True) as connection:
+        change = "expires_at = updated_at - 1000, updated_at = updated_at - 15 * 86400"
+        connection.execute(f"UPDATE jobs SET {change} WHERE number <= ?", [EXPIRED])
+    database.close()
+    took = cpu_seconds(site, "jobs")
+    yield f"`turnout jobs` once {EXPIRED:,} have expired ({took / usual:.1f}x)", took, EXPIRED_SECONDS, " s of CPU"
 
 
 def transcript(scratch):
@@ -87,37 +79,23 @@ def transcript(scratch):
     size = (site.root / "turns").write_text(stream(*turns))
     repeats = -(-TRANSCRIPT_MB * 10**6 // size)
     site.install("claude", script=echoes(INIT) + f'cat "{site.root}/turns"\n' * repeats + echoes(DONE))
-    started = time.perf_counter()
-    result = site.python(MEASURE_PEAK, "run", "developer", "Work", "--json")
-    took = time.perf_counter() - started
-    (attempt,) = site.json("show", json.loads(result.stdout)["job_id"])["attempts"]
+    run = cost(site, "run", "developer", "Work", "--task-id", "work")
+    (attempt,) = site.json("show", "work")["attempts"]
     calls = sum(each["type"] == "tool_call" for each in attempt["events"])
     assert calls + attempt["dropped_commands"] == repeats * len(turns) // 2
     stored = (site.state / "jobs" / database.FILE_NAME).stat().st_size / 1e6
-    work = f"Peak memory of a run that prints {TRANSCRIPT_MB} MB ({stored:.0f} MB kept, in {took:.0f} s)"
-    yield work, float(result.stderr.split()[-1]), PEAK_MB, " MB"
+    work = (
+        f"Peak memory of a run that prints {TRANSCRIPT_MB} MB ({stored:.0f} MB kept, in {run.cpu_seconds:.0f} s of CPU)"
+    )
+    yield work, run.mebibytes, PEAK_MIB, " MiB"
 
 
-def idle_run(scratch, other):
-    checkout = Path(other).absolute()
-    if not (checkout / "compiler").is_dir():
-        (checkout := scratch / "checkout").mkdir()
-        archive = subprocess.run(["git", "archive", other], cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)
-        subprocess.run(["tar", "-x"], cwd=checkout, input=archive.stdout, check=True)
-    sites = [prepared(scratch, "ours"), prepared(scratch, "theirs", checkout)]
-    rounds = [[seconds(site, "run", "developer", "Nothing") for site in sites] for _ in range(ROUNDS + 2)][2:]
-    ours, theirs = (statistics.median(each) * 1000 for each in zip(*rounds, strict=True))
-    assert sites[0].json("jobs")["totals"]["states"] == {"ok": ROUNDS + 2}
-    work = f"A run of an agent that does nothing ({ours:.0f} ms), against {other} ({theirs:.0f} ms)"
-    yield work, statistics.median(mine / yours for mine, yours in rounds), RUN_RATIO, "x"
-
-
-def main(other):
+def main():
     print("| Work | Measured | Target |\n|---|---|---|")
     missed = False
     with tempfile.TemporaryDirectory(prefix="turnout-bench-") as name:
         scratch = Path(os.path.realpath(name))
-        for rows in (listing(scratch), transcript(scratch), idle_run(scratch, other)):
+        for rows in (listing(scratch), transcript(scratch)):
             for work, measured, target, unit in rows:
                 missed |= measured > target
                 print(
@@ -127,4 +105,4 @@ def main(other):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    sys.exit(main())

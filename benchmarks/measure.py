@@ -22,9 +22,16 @@ class Cost(NamedTuple):
     printed: str  # stdout and stderr
 
 
-def cost_of(argv, folder):
+def cost_of(argv, folder, environ=None):
     """The command has to succeed. Its first word is the path of a program."""
-    ran = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *argv], cwd=folder, capture_output=True, text=True)
+    ran = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *argv],
+        cwd=folder,
+        env=environ,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
     *figures, status = ran.stdout.split()
     assert status == "0", (argv, ran.stderr[-2000:])
     return Cost(*map(float, figures), ran.stderr)
