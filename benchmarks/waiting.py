@@ -32,7 +32,10 @@ asyncio.run(main())
 
 
 def commands(site, jobs):
-    return [site.start("run", "developer", "Sleep") for _ in range(jobs)]
+    """One after another, as the start of so many at once would measure only the machine."""
+    for number in range(jobs):
+        yield site.start("run", "developer", "Sleep")
+        until(lambda number=number: len(site.launches()) > number, 120)
 
 
 def async_router(site, jobs):

@@ -4,7 +4,8 @@ from support.site import QUOTA, policy
 
 
 def changed_files(site):
-    return [each["changed_files"] for each in site.json("run", "developer", "hello")["attempts"]]
+    router = site.router()
+    return [each["changed_files"] for each in router.show(router.run("developer", "hello").job_id)["attempts"]]
 
 
 def commit(site, *names):
