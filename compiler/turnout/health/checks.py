@@ -13,7 +13,6 @@ from turnout.agents.adapters import Adapter
 from turnout.agents.cli import MODEL_PLACEHOLDER, Cli, Release
 from turnout.agents.fields import text
 from turnout.base import places, secrets
-from turnout.base.process import ask
 from turnout.base.text import printable
 
 NOT_INSTALLED, PROBE_FAILED = "not_installed", "probe_failed"
@@ -122,6 +121,8 @@ def installed(cli: Cli, program: str, environ: Mapping[str, str]) -> Release:
 
 def asked(program: str, environ: Mapping[str, str], folder: Path, seconds: float = _SECONDS_FOR_AN_ANSWER) -> Release:
     """The release that `--version` prints, or (). This takes up to a second, and a wrapper sees it as a launch."""
+    from turnout.base.process import ask  # imported late, as routing does not need it
+
     try:
         code, printed = ask([program, "--version"], environ, folder, seconds=seconds)
     except OSError:
