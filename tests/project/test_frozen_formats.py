@@ -68,6 +68,17 @@ def test_a_stored_table_is_stale_only_once_its_policy_changes(stored, sample):
     assert "generated/routing-table.json" in stored.json("compile", "--check", code=1)["stale"]
 
 
+def test_an_earlier_copy_of_the_schema_fails_no_check_and_compile_renews_it(ready):
+    ready.config.write_text(f"# yaml-language-server: $schema=generated/policy.schema.json\n{ready.config.read_text()}")
+    ready.run("compile")
+    schema = ready.table.with_name("policy.schema.json")
+    schema.write_text('{"type": "object"}')
+    ready.run("compile", "--check")
+    assert ready.json("compile")["stale"] == ["generated/policy.schema.json"]
+    schema.unlink()
+    ready.run("compile", "--check", code=1)
+
+
 def test_compile_writes_todays_format_and_changes_nothing_else(stored):
     shutil.copy(V1 / "bernstein.yaml", stored.config)
     router, before = Router.load(stored.table), json.loads(stored.table.read_text())

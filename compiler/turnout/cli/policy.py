@@ -140,7 +140,7 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}
     if not out and f"{places.GENERATED}/{_SCHEMA_NAME}".encode() in policy:  # `init` pointed editors at it
         wanted[folder / _SCHEMA_NAME] = schema_text().encode()
-    stale = [file for file, content in wanted.items() if not _holds(file, content, in_any_format=check)]
+    stale = [file for file, content in wanted.items() if not _holds(file, content, from_any_release=check)]
     if not check:
         for file in stale:
             _write(file, wanted[file])
@@ -169,10 +169,15 @@ def _size(table: Table) -> str:
     return f"{count(len(table.chains), 'role')}, {count(rows, 'row')}"
 
 
-def _holds(file: Path, content: bytes, *, in_any_format: bool) -> bool:
-    """Whether the file has this content. Git may have checked it out with Windows line ends."""
+def _holds(file: Path, content: bytes, *, from_any_release: bool) -> bool:
+    """Whether the file has this content. Git may have checked it out with Windows line ends.
+
+    `from_any_release` overlooks what only an upgrade changes: the table's format, and the schema that editors read.
+    """
     stored = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else b""
-    return (codec.upgraded(stored) if in_any_format else stored) == content
+    if not from_any_release:
+        return stored == content
+    return bool(stored) if file.name == _SCHEMA_NAME else codec.upgraded(stored) == content
 
 
 def _write(file: Path, content: bytes) -> None:
