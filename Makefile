@@ -17,7 +17,7 @@ KILO = @kilocode/cli-linux-$(shell node -p process.arch)
 
 .PHONY: demo test compile-routing drill lint test-interop test-agents test-real test-install soak fuzz \
 	bench bench-peers bench-outages bench-overhead bench-brief bench-contention bench-fleet bench-jobs bench-failover \
-	bench-waiting bench-job-cost clean
+	bench-waiting bench-job-cost bench-explain bench-held-lock clean
 
 demo: $(VENV)/runtime
 	@$(BIN)/python -B examples/demo.py
@@ -90,6 +90,12 @@ bench-waiting: $(VENV)/dev
 # AGAINST may name another checkout, with its own .venv.
 bench-job-cost: $(VENV)/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/job_cost.py $(AGAINST)
+
+bench-explain: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/explain.py $(RECEIPTS)
+
+bench-held-lock: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/held_lock.py $(JOBS)
 
 bench-failover: $(VENV)/dev .tools/agents/installed
 	PYTHONPATH=tests $(BIN)/python benchmarks/failover.py $(CLIS)
