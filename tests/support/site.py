@@ -17,7 +17,7 @@ REPOSITORY = Path(__file__).parents[2]
 DATA = REPOSITORY / "tests" / "data"
 EXAMPLE_POLICY = (REPOSITORY / "bernstein.yaml").read_text()
 TURNOUT = [sys.executable, "-m", "turnout"]
-WARM = {tuple(TURNOUT): Warm()}  # by the command line that each stands for
+_WARM = Warm()
 
 QUOTA = "You've hit your limit · resets 1pm (Europe/Lisbon)"
 BAD_KEY = "Invalid API key · Fix external API key"
@@ -131,10 +131,10 @@ class Site:
         return subprocess.CompletedProcess(arguments, exit_code, stdout, stderr)
 
     def _run_to_its_end(self, arguments, stdin, program=TURNOUT, env=None, **options):
-        warm = WARM.get(tuple(program)) if self.may_start_warm and options.keys() <= {"cwd"} else None
+        may_be_warm = self.may_start_warm and program == TURNOUT and options.keys() <= {"cwd"}
         environ = {name: os.fspath(value) for name, value in (self.env | (env or {})).items()}
-        if warm and warm.can_start(arguments, environ):
-            return warm.run(arguments, environ, options.get("cwd", self.project), stdin, timeout=300)
+        if may_be_warm and _WARM.can_start(arguments, environ):
+            return _WARM.run(arguments, environ, options.get("cwd", self.project), stdin, timeout=300)
         process = self.start(*arguments, stdin=subprocess.PIPE, program=program, env=env, **options)
         stdout, stderr = process.communicate(stdin, timeout=300)
         return process.returncode, stdout, stderr
@@ -147,7 +147,7 @@ class Site:
 
     def warm_python(self, source):
         """For a script that does not care what is already imported."""
-        is_warm = self.may_start_warm and WARM[tuple(TURNOUT)].can_start([source], self.env)
+        is_warm = self.may_start_warm and _WARM.can_start([source], self.env)
         return self.run(SCRIPT, source) if is_warm else self.python(source)
 
     def start_python(self, source, *arguments, **options):

@@ -28,10 +28,8 @@ _IMPORTED_LATER = ["jinja2", "jsonschema", "redis", "yaml"]
 
 
 class Warm:
-    """`sources` goes first on the import path."""
-
-    def __init__(self, *sources):
-        self._sources, self._lock, self._channel = sources, threading.Lock(), None
+    def __init__(self):
+        self._lock, self._channel = threading.Lock(), None
 
     def can_start(self, argv, env):
         """Python reads some variables only as it starts."""
@@ -72,7 +70,7 @@ class Warm:
         channel, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
         for each, option in ((channel, socket.SO_SNDBUF), (theirs, socket.SO_RCVBUF)):
             each.setsockopt(socket.SOL_SOCKET, option, 2 * _LONGEST_REQUEST)
-        argv = [sys.executable, "-P", __file__, str(theirs.fileno()), *self._sources]
+        argv = [sys.executable, "-P", __file__, str(theirs.fileno())]
         with theirs:
             # Python notes at its start what kind of file each stream is, so they are pipes, as a fork's will be.
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -157,6 +155,5 @@ def _become(argv, env, cwd):
 
 
 if __name__ == "__main__":
-    sys.path[:0] = sys.argv[2:]
     _import_everything()
     _become(*_serve(socket.socket(fileno=int(sys.argv[1]))))
