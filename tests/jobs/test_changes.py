@@ -1,6 +1,9 @@
-"""A look at the tree is used again only while it is still true."""
+"""Which files each attempt changed. A look at the tree is used again only while it is still true."""
+
+import pytest
 
 from support.site import QUOTA, policy
+from turnout.jobs.changes import Tree
 
 
 def changed_files(site):
@@ -33,3 +36,18 @@ def test_a_file_that_the_agent_hides_from_git_status_is_seen(ready):
     commit(ready, "hidden")
     ready.install("claude", script="git update-index --assume-unchanged hidden; echo 1 >hidden; echo done")
     assert changed_files(ready) == [["hidden"]]
+
+
+@pytest.mark.parametrize("name", ["plain", "two\nlines"])
+@pytest.mark.parametrize("has_a_commit", [False, True])
+def test_git_is_asked_whatever_the_repositorys_name_and_age(site, name, has_a_commit):
+    (folder := site.project / name).mkdir()
+    (folder / ".gitignore").write_text("built")
+    site.git("-C", name, "init")
+    if has_a_commit:
+        site.git("-C", name, "commit", "--allow-empty", "--message", "start")
+    tree = Tree(folder, [], site.env)
+    before = tree.snapshot()
+    for each in ("built", "written"):
+        (folder / each).touch()
+    assert (tree.changes(before).changed_files, bool(before.head)) == (["written"], has_a_commit)

@@ -55,9 +55,9 @@ class Tree:
         """Straight after `changes`, as in a failover, this need not look again."""
         if self._latest and time.time() < self._latest[0]:
             return self._latest[1]
-        taken_at, top = time.time(), self._top()
+        taken_at, (top, head) = time.time(), self._top_and_head()
         paths = list(islice(self._candidates(top), MOST_FILES + 1))
-        return Snapshot(taken_at, self._head(), {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
+        return Snapshot(taken_at, head, {p: _stamp(p) for p in paths} if len(paths) <= MOST_FILES else None)
 
     def forget(self) -> None:
         """Call this before anything that may change files and is no attempt."""
@@ -71,7 +71,7 @@ class Tree:
 
     def _changes(self, before: Snapshot) -> Changed:
         self.forget()
-        taken_at, top, head = time.time(), self._top(), self._head()
+        taken_at, (top, head) = time.time(), self._top_and_head()
         stamps: dict[str, _Stamp] = {}
         committed = self._committed(top, before.head, head)
         found, own_output = set(), _own_output()
@@ -108,8 +108,8 @@ class Tree:
 
     def _undone(self, names: Iterable[str], head: str, since: float) -> list[str]:
         """Those of these files that were removed or put back after `since`. `head` is from before they were changed."""
-        top = self._top()
-        differing = {*self._candidates(top), *self._committed(top, head, self._head())} if top else set()
+        top, new_head = self._top_and_head()
+        differing = {*self._candidates(top), *self._committed(top, head, new_head)} if top else set()
 
         def is_undone(path: str) -> bool:
             return (path not in differing if top else not os.path.lexists(path)) and _was_touched(path, since)
@@ -135,19 +135,22 @@ class Tree:
     def _name(self, path: str) -> str:
         return os.path.relpath(path, self._root)
 
-    def _head(self) -> str:
-        return " ".join(os.fsdecode(self._git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") or b"").split())
+    def _top_and_head(self) -> tuple[str | None, str]:
+        """The top of the repository, unless there is none or it ignores this whole folder, and `Snapshot.head`."""
+        of_head = "HEAD", "--symbolic-full-name", "HEAD"
+        lines = self._parse("--git-path", "index", "--show-toplevel", *of_head, expect=None).split("\n")
+        if len(lines) == 4 and lines[2].isalnum() and lines[2] != "HEAD" and os.path.isdir(lines[1]):
+            index, top, *head = lines
+            self._index = os.path.join(self._root, index)
+        elif any(lines):  # there is no commit or no work tree, or a folder's name holds a line break
+            self._index, top, head = "", self._parse("--show-toplevel"), self._parse(*of_head).split()
+        else:
+            return None, ""
+        is_seen = top and self._git("check-ignore", "--quiet", self._root, expect=1) is not None
+        return top if is_seen else None, " ".join(head)
 
-    def _top(self) -> str | None:
-        """The top of the repository, unless there is none or it ignores this whole folder."""
-        if self._git("check-ignore", "--quiet", self._root, expect=1) is None:
-            return None
-        printed = os.fsdecode(self._git("rev-parse", "--git-path", "index", "--show-toplevel") or b"")
-        index, _, top = printed.removesuffix("\n").partition("\n")
-        self._index = os.path.join(self._root, index)
-        if top and not os.path.isdir(top):  # a folder's name holds a line break
-            top = os.fsdecode(self._git("rev-parse", "--show-toplevel") or b"").removesuffix("\n")
-        return top or None
+    def _parse(self, *arguments: str, expect: int | None = 0) -> str:
+        return os.fsdecode(self._git("rev-parse", *arguments, expect=expect) or b"").removesuffix("\n")
 
     def _candidates(self, top: str | None) -> Iterator[str]:
         status = self._git(*_STATUS) if top else None
@@ -207,7 +210,7 @@ class Tree:
         inner["GIT_CEILING_DIRECTORIES"] = os.path.dirname(root)
         return _git(root, inner, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
-    def _git(self, *arguments: str, expect: int = 0) -> bytes | None:
+    def _git(self, *arguments: str, expect: int | None = 0) -> bytes | None:
         return _git(self._root, self._environ, *arguments, expect=expect)
 
 
@@ -259,10 +262,11 @@ def _own_output() -> set[tuple[int, int]]:
     return set(filter(None, map(_identity, (1, 2))))
 
 
-def _git(root: str, environ: Environ, *arguments: str, expect: int = 0) -> bytes | None:
+def _git(root: str, environ: Environ, *arguments: str, expect: int | None = 0) -> bytes | None:
+    """What it prints, if it exits with `expect`. None there accepts any exit code."""
     argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
     try:
         code, printed = process.ask(argv, environ, Path(root), seconds=_SECONDS_TO_LOOK)
     except OSError:
         return None
-    return printed if code == expect else None
+    return printed if expect in (None, code) else None
