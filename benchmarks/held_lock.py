@@ -45,7 +45,8 @@ def failures_kept_of_a_crowd(site, crowd):
         print(file=job.stdin, flush=True)
     warned = sum("Cannot write the health" in job.communicate()[1] for job in jobs)
     assert not any(job.returncode for job in jobs)
-    return sum(each["cause"] == "overloaded" for each in site.json("status")["elements"]), warned
+    # Counted in the file, as the first cooldowns may be over before the last job is.
+    return next(site.state.rglob("state.json")).read_text().count('"cause": "overloaded"'), warned
 
 
 def main(crowd=100):

@@ -135,7 +135,8 @@ class Lock:
                 _check_patience(since, self._patience)
             if stuck_for >= _LONGEST_BRIEF_HOLD_SECONDS:
                 raise TimeoutError(f"another process has held the lock for {stuck_for:.1f} s") from None
-            pause = min(pause * 2, 0.005)
+            # A crowd that kept looking often would take the CPU from the holder that it is waiting for.
+            pause = min(pause * 2, max(0.005, (awake.now() - since) / 20), 0.05)
 
     def _forget(self) -> None:
         file, self._file = self._file, None
