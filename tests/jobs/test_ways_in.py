@@ -70,12 +70,15 @@ def test_a_job_ends_alike_in_the_command_and_in_both_routers(tmp_path, monkeypat
     assert endings[0][0]["outcome"] == job.split()[0]
 
 
-@pytest.mark.parametrize(("prompt", "timeout"), [("", None), (" \n", None), ("The task", 0)])
-def test_both_refuse_the_same_requests(ready, prompt, timeout):
-    ready.run("run", "developer", prompt, *([] if timeout is None else ["--timeout", timeout]), code=2)
+@pytest.mark.parametrize(
+    ("prompt", "options"),
+    [("", {}), (" \n", {}), ("x", {"timeout": 0}), ("x", {"wait": -1}), ("x", {"task_id": "T" * 1001})],
+)
+def test_both_refuse_the_same_requests(ready, prompt, options):
+    ready.run("run", "developer", prompt, *(f"--{k.replace('_', '-')}={v}" for k, v in options.items()), code=2)
     with pytest.raises(ConfigError):
-        ready.router().run("developer", prompt, timeout=timeout)
-    assert ready.receipts() == []
+        ready.router().run("developer", prompt, **options)
+    assert (ready.receipts(), ready.json("jobs")["jobs"]) == ([], [])
 
 
 @pytest.mark.parametrize("began_with", ["a policy", "a table"])
@@ -91,6 +94,83 @@ def test_a_job_resumes_under_the_file_that_it_began_with(ready, began_with, way)
     ready.install("codex", script="echo >../fixed; echo done")
     assert ready.json("resume", job)["ok"] if way == "command" else ready.router().resume(job).ok
     assert ("claude" in ready.launches(), "read-only" in (ready.root / "codex.args").read_text()) == (False, True)
+
+
+def begun_under_another_file(site, role):
+    """A job that has failed its check, beside a usual policy that has no check and gives much more."""
+    wide = {"permissions": "full", "args": {"claude": ["--add-dir", "/srv"]}}
+    site.write_policy(policy(roles={"developer": wide}))
+    other = site.project / "other.yaml"
+    other.write_text(json.dumps(policy(roles={"developer": role | {"check": ["cat", "missing"]}})))
+    return other, site.json("run", "developer", "x", "--task-id", "T", "--config", other, code=1)["job_id"]
+
+
+WAYS_TO_RESUME = {
+    "resume": lambda site: site.json("resume", "T", code=None),
+    "resume --config": lambda site: site.json("resume", "T", "--config", site.config, code=None),
+    "run --resume": lambda site: site.json("run", "developer", "x", "--task-id", "T", "--resume", code=None),
+    "Router.resume": lambda site: asdict(site.router().resume("T")),
+    "Router.run": lambda site: asdict(site.router().run("developer", "x", task_id="T", cwd=site.project, resume=True)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_RESUME)
+def test_no_way_in_moves_a_job_to_another_policy(ready, way):
+    _, job = begun_under_another_file(ready, {"commands": ["pytest"]})
+    result, args = WAYS_TO_RESUME[way](ready), (ready.root / "claude.args").read_text()
+    assert (result["job_id"], result["outcome"]) == (job, "check_failed")
+    assert ("pytest" in args, "/srv" in args) == (True, False)
+
+
+@pytest.mark.parametrize("way", WAYS_TO_RESUME)
+def test_a_policy_that_the_caller_names_can_narrow_a_resume(ready, way):
+    begun_under_another_file(ready, {"permissions": "full"})
+    ready.write_policy(policy(roles={"developer": {"permissions": "read"}}))
+    WAYS_TO_RESUME[way](ready)
+    assert ("dontAsk" in (ready.root / "claude.args").read_text()) == (way != "resume")
+
+
+def test_a_job_whose_policy_is_gone_does_not_go_on_under_another(ready):
+    other, job = begun_under_another_file(ready, {})
+    other.unlink()
+    assert "other.yaml, which is gone" in ready.run("resume", "T", code=2).stderr
+    with pytest.raises(ConfigError, match="which is gone"):
+        ready.router().resume("T")
+    assert WAYS_TO_RESUME["run --resume"](ready)["job_id"] != job
+
+
+def test_a_narrower_policy_counts_for_a_job_of_a_stale_table(ready):
+    ready.write_policy(policy(roles={"developer": {"permissions": "full", "check": ["cat", "missing"]}}))
+    ready.run("compile")
+    Router.load(ready.table).run("developer", "x", task_id="T", cwd=ready.project)
+    ready.write_policy(policy(roles={"developer": {"permissions": "read"}}))
+    ready.run("resume", "T", code=1)
+    assert "dontAsk" in (ready.root / "claude.args").read_text()
+
+
+@pytest.mark.parametrize("began_with", ["the table", "another policy"])
+@pytest.mark.parametrize(("permissions", "outcome"), [("edit", "ok"), ("full", "check_failed")])
+def test_a_chain_may_be_changed_and_compiled_while_a_job_runs(ready, began_with, permissions, outcome):
+    ready.write_policy(policy({"developer": ["claude/sonnet"]}, roles={"developer": {"permissions": permissions}}))
+    ready.run("compile", "--out", "../next")
+    ready.config.rename(ready.root / "next/policy")
+    ready.write_policy(policy(roles={"developer": {"permissions": "edit"}}))
+    ready.run("compile")
+    (other := ready.root / "project/other.yaml").write_text(json.dumps(policy()))
+    change = f"cat ../next/policy >bernstein.yaml; cat ../next/routing-table.json >{ready.table}\n"
+    ready.install("claude", script=change + echoes(INIT, DONE))
+    router = Router.load(ready.table) if began_with == "the table" else Router.from_config(other)
+    assert router.run("developer", "x", cwd=ready.project).outcome == outcome
+
+
+def test_a_signal_while_the_files_are_read_starts_no_agent(ready):
+    ready.git("init")
+    real = (ready.bin / "git").resolve()
+    ready.uninstall("git")
+    once = f'[ -e "{ready.root}/sent" ] || {{ echo >"{ready.root}/sent"; kill -TERM $PPID; }}'
+    ready.script(ready.bin / "git", f'{once}\nexec "{real}" "$@"')
+    ready.run("run", "developer", "x", code=143)
+    assert (ready.receipts(), ready.launches()) == ([], [])
 
 
 def test_a_resume_gets_no_more_than_the_job_began_with(ready):

@@ -221,30 +221,31 @@ class Router:
     def _start(self, request: Request, resume: bool, env: Env | None, stop: "Stop | None" = None) -> "Events":
         from turnout.jobs import run  # routing alone does not pay for it
 
-        return run.start(self._host(self._source, request.options, env, stop), request, or_resume=resume)
+        return run.start(self._host(request.options, env, stop), request, or_resume=resume)
 
     def _resume(self, job: str, options: Options, env: Env | None, stop: "Stop | None" = None) -> "Events":
         from turnout.jobs import run
         from turnout.records.store import JobStore
 
         record = JobStore(self._dispatcher.health.project).read(task_text(job))
-        source = run.source_of(record) or self._source
-        return run.resume(self._host(source, options, env, stop), record, options, source)
+        return run.resume(self._host(options, env, stop), record, options)
 
-    def _host(self, source: Source, options: Options, env: Env | None, stop: "Stop | None") -> "Host":
+    def _host(self, options: Options, env: Env | None, stop: "Stop | None") -> "Host":
         from turnout.api.arguments import environ_with
         from turnout.attempt.context import Stop
         from turnout.jobs.run import Countdown, Host
 
         if self._watch:
             self._look_for_a_new_table()
-        dispatcher = self._dispatcher if source == self._source else self._build(source)
-        countdown = Countdown(options.timeout or dispatcher.table.settings.run.timeout_seconds, stop or Stop())
-        if env is None:
-            return Host(dispatcher, countdown)
-        # The shared dispatcher remembers probes and decisions, which would be wrong for this job or for the others.
-        environ = environ_with(env)
-        return Host(Dispatcher(dispatcher.health.for_job(environ)), countdown, environ)
+        environ = os.environ if env is None else environ_with(env)
+
+        def opened(source: Source) -> Dispatcher:
+            dispatcher = self._dispatcher if source == self._source else self._build(source)
+            # The shared dispatcher remembers probes and decisions, which would be wrong for a job with its own `env`.
+            return dispatcher if env is None else Dispatcher(dispatcher.health.for_job(environ))
+
+        countdown = Countdown(options.timeout or self.table.settings.run.timeout_seconds, stop or Stop())
+        return Host(self._source, opened(self._source), opened, countdown, environ)
 
     def _request(self, role: str, prompt: str, cwd: StrPath, task_id: str | None, options: Options) -> Request:
         return Request(role, prompt, Path(os.path.abspath(cwd)), task_text(task_id), self._source, options)

@@ -169,22 +169,27 @@ def resume_command(
     """
     chosen = Options(on_dirty, wait=wait or 0, timeout=timeout)
     record = JobStore(places.find_project(config)).read(name)
-    source = None if config else run.source_of(record)
-    source = source or Source(Path(os.path.abspath(places.find_config(config))))
+    source = run.own_source(record)
+    # A table may be older than the policy beside it, which then still has a say.
+    if config or source is None or (source.is_a_table and places.locate_config(None)):
+        source = Source(Path(os.path.abspath(places.find_config(config))))
     host = _host(source, timeout, offline, raw, as_json)
-    result = _show(run.resume(host, record, chosen, source), record.request.task_id, raw)
+    result = _show(run.resume(host, record, chosen), record.request.task_id, raw)
     return _finish(host, result, raw, as_json)
 
 
 def _host(source: Source, timeout: float | None, offline: bool, raw: bool, as_json: bool) -> Host:
     if raw and as_json:
         raise click.UsageError("--raw and --json both want stdout.")
-    table, project = loading.opened(source.path, is_a_table=source.is_a_table)
-    dispatcher = Dispatcher(Health(table, project, offline=offline))
+
+    def opened(source: Source) -> Dispatcher:
+        return Dispatcher(Health(*loading.opened(source.path, is_a_table=source.is_a_table), offline=offline))
+
+    dispatcher = opened(source)
     click.get_current_context().with_resource(awake.skipping_suspensions())
-    countdown = Countdown(timeout or table.settings.run.timeout_seconds, stop_on_signals())
+    countdown = Countdown(timeout or dispatcher.table.settings.run.timeout_seconds, stop_on_signals())
     output.never_outlast(countdown.must_end)
-    return Host(dispatcher, countdown)
+    return Host(source, dispatcher, opened, countdown)
 
 
 def _show(events: run.Events, task_id: str, raw: bool) -> RunResult:

@@ -16,6 +16,7 @@ from turnout.errors import ConfigError
 from turnout.jobs import history
 from turnout.jobs.terms import Terms
 from turnout.records.record import Record
+from turnout.routing.loading import read_table
 from turnout.table.settings import READ, Settings
 
 ABSENT = ""
@@ -40,8 +41,10 @@ class Protected:
         self._folder, self._project, self._settings = request.folder, project, settings
         self._source, self._check, self._only_reads = request.source, terms.role.check, terms.role.level == READ
         self._schema = project / os.path.expanduser(schema) if isinstance(schema, str) else None
+        self._at_launch: dict[str, bytes | None] = {}
 
-    def digests(self) -> Digests:
+    def at_launch(self) -> Digests:
+        self._at_launch = {name: _read(self._folder / name) for name in self._policies()}
         return {} if self._only_reads else self._policies() | self._scripts()
 
     def changed_by(self, record: Record, *, was_killed: bool) -> dict[str, str]:
@@ -89,8 +92,14 @@ class Protected:
         """Whether this policy file still gives every role the powers and the checks that it had."""
         from turnout.policy.compiler import compile_policy  # only a changed policy pays for the import
 
+        def settings(content: bytes | None) -> Settings:
+            return compile_policy(content or b"", name).table.settings
+
         with suppress(ConfigError):
-            return compile_policy(_read(self._folder / name) or b"", name).table.settings == self._settings
+            if self._source and self._source.is_a_table and name == self._name(self._source.path):
+                return read_table(self._source.path).settings == self._settings
+            before, now = self._at_launch.get(name), settings(_read(self._folder / name))
+            return now == self._settings or (before is not None and now == settings(before))
         return False
 
     def _scripts_of(self, words: Sequence[str], folder: Path) -> Iterator[tuple[str, bytes | None]]:

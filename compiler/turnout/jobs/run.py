@@ -6,7 +6,7 @@ yield is the run's result. To close them early ends the agent, and leaves a job 
 
 import os
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
@@ -28,7 +28,7 @@ from turnout.jobs.handoff import handoff
 from turnout.jobs.health import Reporter, outlook
 from turnout.jobs.protected import Protected
 from turnout.jobs.steps import CatchUp, Examine, Launch, Situation, Step, Wait, next_step
-from turnout.jobs.terms import Terms, refuse_more_power, terms_of
+from turnout.jobs.terms import Terms, narrowed_by, refuse_more_power, terms_of
 from turnout.records.database import Unusable
 from turnout.records.locks import TaskLock
 from turnout.records.record import (
@@ -81,7 +81,9 @@ class Countdown:
 class Host(NamedTuple):
     """What the way in provides, and no record keeps."""
 
-    dispatcher: Dispatcher
+    source: Source  # the caller's policy or table
+    dispatcher: Dispatcher  # of that
+    open: Callable[[Source], Dispatcher]  # for a job that began under another
     countdown: Countdown
     environ: Mapping[str, str] = os.environ
 
@@ -99,7 +101,7 @@ def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
         past, why_not = _unfinished_job(store, request) if or_resume else (None, None)
         if past and not why_not:
             try:
-                yield from _take_over(host, task, past, Resumed(terms.request.options, request.source))
+                yield from _take_over(host, task, past, terms.request.options)
                 return
             except Unusable as error:  # a job never fails because of its record
                 why_not = f"cannot be taken over: {error.reason}"
@@ -109,22 +111,24 @@ def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
             yield from Job(host, terms, store, writer, task).run()
 
 
-def resume(host: Host, record: Record, options: Options, source: Source) -> Events:
-    """Go on with a job that has not ended `ok`. `host` must route by `source`. Raises ConfigError."""
+def resume(host: Host, record: Record, options: Options) -> Events:
+    """Go on with a job that has not ended `ok`. Raises ConfigError."""
     if record.state == Outcome.OK:
         raise finished(record.id)
     with ExitStack() as held:
         task = yield from _alone(host, held, project_key(Path(record.project)), record.request.task_id)
         # Whoever names a job that `on_dirty` has stopped was told why, and wants it to go on.
-        yield from _take_over(host, task, record, Resumed(options, source, record.state == Outcome.DIRTY))
+        yield from _take_over(host, task, record, options, may_hand_over=record.state == Outcome.DIRTY)
 
 
-def source_of(record: Record) -> Source | None:
-    """The file that a job ran under. If that is gone, its project's policy."""
-    source, usual = record.request.source, places.config_in(Path(record.project))
-    if source and os.path.exists(source.path):
-        return source
-    return Source(usual) if usual else None
+def own_source(record: Record) -> Source | None:
+    """The file that a job began under, which an old record may not name. Raises ConfigError if it is gone."""
+    if (source := record.request.source) and not os.path.exists(source.path):
+        raise ConfigError(
+            f"Job {record.id} cannot go on: it began under {source.path}, which is gone.\n"
+            "  Put that file back, or start a new job."
+        )
+    return source
 
 
 def _alone(host: Host, held: ExitStack, project: str, task_id: str) -> Generator[Event, None, TaskLock]:
@@ -146,6 +150,8 @@ def _unfinished_job(store: JobStore, request: Request) -> tuple[Record | None, s
         return None, None
     if same is None:
         return past, f"had another {'folder' if past.request.prompt == request.prompt else 'prompt'}"
+    if past.request.source and not os.path.exists(past.request.source.path):
+        return past, f"began under {past.request.source.path}, which is gone"
     # A nightly task must not be stuck for ever with a job that cannot succeed.
     if past.state == Outcome.TASK_FAILED and past.attempts and past.attempts[-1].certain:
         return past, "failed through its task"
@@ -154,15 +160,20 @@ def _unfinished_job(store: JobStore, request: Request) -> tuple[Record | None, s
     return past, None
 
 
-def _take_over(host: Host, task: TaskLock, record: Record, resumed: Resumed) -> Events:
-    table, project, request = host.dispatcher.table, host.dispatcher.health.project, record.request
+def _take_over(host: Host, task: TaskLock, record: Record, options: Options, *, may_hand_over: bool = False) -> Events:
+    """The job goes on under the file that it began under. The caller's own file can only narrow its permissions."""
+    request, ceiling = record.request, record.level
     if not request.folder.is_dir():
         raise ConfigError(f"Job {record.id} cannot go on: its folder {request.folder} is gone.\n  Start a new job.")
-    request = request._replace(options=resumed.options.over(request.options), source=resumed.source)
+    if (source := own_source(record) or host.source) != host.source:
+        ceiling = narrowed_by(host.dispatcher.table, request.role, ceiling)
+        host = host._replace(source=source, dispatcher=host.open(source))
+    table, project = host.dispatcher.table, host.dispatcher.health.project
     # This raises if the job cannot go on. It comes first, so that such a job's record is left untouched.
-    terms, store = terms_of(request, table, project, ceiling=record.level), JobStore(project)
+    terms = terms_of(request._replace(options=options.over(request.options), source=source), table, project, ceiling)
+    store = JobStore(project)
     with store.take_over(record.id, table.settings.jobs.keep_days, host.environ) as writer:
-        yield from Job(host, terms, store, writer, task).run(resumed)
+        yield from Job(host, terms, store, writer, task).run(Resumed(options, source, may_hand_over))
 
 
 class Job:
@@ -249,6 +260,9 @@ class Job:
         """The receipt is written only if the table still makes the choice that the step was based on."""
         record, dispatcher, request = self._record, self._dispatcher, self._record.request
         descriptors.require_spare()
+        before = self._tree.snapshot() if chosen else None  # it can be slow, so it comes before the receipt
+        if before and self._countdown.must_end():
+            return
         avoided = outlook(dispatcher, record)[1] if record.run.tries else {}
         try:
             route, plan = dispatcher.dispatch(
@@ -265,16 +279,15 @@ class Job:
             return
         try:
             yield from map(Notice, narration.dispatch(route, plan, record))
-            yield from self._attempt(route)
+            yield from self._attempt(route, before or self._tree.snapshot())
         except BaseException:
             if route.lease:
                 dispatcher.health.give_back(route.lease)
             raise
 
-    def _attempt(self, route: Route) -> Iterator[Event]:
+    def _attempt(self, route: Route, before: Snapshot) -> Iterator[Event]:
         record, terms, reporter = self._record, self._terms, Reporter(self._dispatcher, route)
         adapter, handed = terms.adapters[str(route.adapter)], handoff(record, terms, route)
-        before = self._tree.snapshot()
         environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
         self._writer.learn(secrets.marking_references(environ, adapter.env.values()))
         started = time.monotonic()
@@ -285,7 +298,7 @@ class Job:
             route.decision_hash,
             handed.goes_on_from,
             before.head,
-            self._protected.digests(),
+            self._protected.at_launch(),
             hides_calls=bool(adapter.speaks and adapter.speaks.tools_unseen),
         )
         running = launch(

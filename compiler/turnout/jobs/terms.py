@@ -32,7 +32,7 @@ class Terms(NamedTuple):
 
 
 def terms_of(request: Request, table: Table, project: Path, ceiling: str | None = FULL) -> Terms:
-    """Raises ConfigError. `ceiling` is the permissions that the job began with, if it is being resumed."""
+    """Raises ConfigError. `ceiling` is the most permissions that the job may have, if it is being resumed."""
     name, options, settings = request.role, request.options, table.settings
     target, declared = table.resolve(name), table.role(name)
     refuse_a_typo(table, name)
@@ -44,7 +44,7 @@ def terms_of(request: Request, table: Table, project: Path, ceiling: str | None 
     warnings = []
     if FROM_NARROWEST.index(role.level) > FROM_NARROWEST.index(ceiling):
         was, now = ceiling or "none set", role.level or "none set"
-        warnings.append(f"its role's permissions have changed from {was} to {now}, but a resume gets no more")
+        warnings.append(f"its permissions would go from {was} to {now}, but a resume gets no more")
         role = role._replace(permissions=ceiling, commands=role.commands if ceiling else ())
     entry = DEFAULT_ROLE if name not in settings.roles and DEFAULT_ROLE in settings.roles else name
     adapters = Adapters(settings.adapters)
@@ -52,6 +52,12 @@ def terms_of(request: Request, table: Table, project: Path, ceiling: str | None 
     if not terms.servers:
         raise ConfigError(f"role_model_policy names no `cli` or `provider` for role {quoted(name)}.")
     return terms._replace(warnings=warnings + _new_shortfalls(terms))
+
+
+def narrowed_by(table: Table, name: str, level: str | None) -> str | None:
+    """The level, or the permissions that the table sets for this role if those are narrower."""
+    theirs = table.role(name).level if table.find(name) else None
+    return min(level, theirs or level, key=FROM_NARROWEST.index)
 
 
 def refuse_more_power(request: Request, table: Table) -> None:

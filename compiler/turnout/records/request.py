@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from turnout.base.text import quoted
 from turnout.errors import ConfigError
+from turnout.routing.dispatcher import refuse_long_names
 from turnout.table.settings import PERMISSIONS
 
 STOP, STRICT = "stop", "strict"
@@ -33,8 +34,10 @@ class Options:
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ConfigError(f"{name} is one of {', '.join(choices)}, not {quoted(str(value))}.")
         for name in ("wait", "timeout"):
-            if not isinstance(value := getattr(self, name), int | float | None):
+            if isinstance(value := getattr(self, name), bool) or not isinstance(value, int | float | None):
                 raise ConfigError(f"{name} is a number of seconds, such as 7200, not a {type(value).__name__}.")
+        if self.wait and not self.wait > 0:
+            raise ConfigError("The wait cannot be less than zero.")
         if self.timeout is not None and not self.timeout > 0:
             raise ConfigError("The timeout must be longer than zero.")
         if self.check is not None and not _is_a_command(self.check):
@@ -67,6 +70,7 @@ class Request(NamedTuple):
 
     def check(self) -> None:
         """Raises ConfigError if no job can begin from this."""
+        refuse_long_names(self.role, self.task_id)
         if not isinstance(self.prompt, str):
             kind = type(self.prompt).__name__
             raise ConfigError(f"The prompt is text, not a {kind}. For a file, pass what it holds.")

@@ -95,8 +95,7 @@ class Dispatcher:
         A run always reports how its trial ended. Others may not, so their trial counts as passed when its lease ends.
         If the row's position is not the `expected` one, this writes nothing and raises `Overtaken`.
         """
-        if len(task_id) > LONGEST_NAME or len(role) > LONGEST_NAME:
-            raise ConfigError(f"A task id or a role is at most {LONGEST_NAME:,} characters long.")
+        refuse_long_names(role, task_id)
         now, known = self._clock(), self._plans.get(role)
         if avoid or not (
             known
@@ -220,3 +219,8 @@ def describe_refusal(refusal: NoHealthyProvider) -> dict[str, Any]:
 
 def _fixed_route(role: str, fixed: Fixed, task_id: str) -> Route:
     return Route(role, role, fixed.adapter, fixed.model, None, None, FIXED_REASON, None, task_id)
+
+
+def refuse_long_names(role: str, task_id: str) -> None:
+    if len(task_id) > LONGEST_NAME or len(role) > LONGEST_NAME:
+        raise ConfigError(f"A task id or a role is at most {LONGEST_NAME:,} characters long.")
