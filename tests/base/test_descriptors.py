@@ -40,13 +40,14 @@ EACH_SHORTAGE = """
 from turnout.base import descriptors
 descriptors._MOST_SPARE = 0
 limit(100)
-found = []
+found, errors = [], []
 for spare in range(30):
     held = use_all_but(spare)
     try:
         found.append(told(router.run("developer", "hi", task_id="T")))
     except Exception as error:
         found.append(told(error))
+        errors.append(error)  # a caller may keep it, and with it every frame that holds a lock
     for each in held:
         os.close(each)
     if found[-1] == "ok":

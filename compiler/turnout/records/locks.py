@@ -69,7 +69,9 @@ class TaskLock:
                     "  Wait for it to end, or give this job another task id."
                 ) from None
             except OSError as error:
-                descriptors.raise_if_out(error)
+                if descriptors.are_out(error):
+                    self.close()
+                    raise descriptors.OutOfDescriptors from error
 
     def note(self, mark: str) -> None:
         for held in self._held:
