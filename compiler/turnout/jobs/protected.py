@@ -44,13 +44,15 @@ class Protected:
         self._at_launch: dict[str, bytes | None] = {}
 
     def at_launch(self) -> Digests:
-        self._at_launch = {name: _read(self._folder / name) for name in self._policies()}
-        return {} if self._only_reads else self._policies() | self._scripts()
+        if self._only_reads:
+            return {}
+        self._at_launch = self._policy_files()
+        return _digests(self._at_launch) | self._scripts()
 
     def changed_by(self, record: Record, *, was_killed: bool) -> dict[str, str]:
         """What the last attempt did to these files: the digest with which it left each one that it changed."""
         attempt = record.attempts[-1]
-        before, policies, scripts = attempt.protected, self._policies(), self._scripts()
+        before, policies, scripts = attempt.protected, _digests(self._policy_files()), self._scripts()
         # If a script was not there at first, then to write it is part of the task.
         at_first = {name: digest for each in reversed(record.attempts) for name, digest in each.protected.items()}
         now = policies | {name: digest for name, digest in scripts.items() if at_first.get(name)}
@@ -72,15 +74,15 @@ class Protected:
             for name, digest in attempt.tampered.items():
                 found.setdefault(name, attempt.protected[name])
                 left.add((name, digest))
-        now = self._policies() | self._scripts() if left else {}
+        now = _digests(self._policy_files()) | self._scripts() if left else {}
         return [name for name in found if (name, now.get(name)) in left and now[name] != found[name]]
 
-    def _policies(self) -> Digests:
+    def _policy_files(self) -> dict[str, bytes | None]:
         """A new file that the next job would find first counts too."""
         folders = [each for each in (*up_to_the_top(self._folder), self._project) if each.is_relative_to(self._project)]
         paths = [each / name for each in folders for name in places.CONFIG_NAMES]
         paths += [self._source.path] if self._source else []
-        return {os.path.relpath(each, self._folder): _digest(_read(each)) for each in paths}
+        return {self._name(each): _read(each) for each in paths}
 
     def _scripts(self) -> Digests:
         found = {name: _digest(content) for name, content in self._scripts_of(self._check, self._folder)}
@@ -185,6 +187,10 @@ def _read(path: Path) -> bytes | None:
             with path.open("rb") as file:
                 return file.read(_MOST_BYTES)
     return None
+
+
+def _digests(files: Mapping[str, bytes | None]) -> Digests:
+    return {name: _digest(content) for name, content in files.items()}
 
 
 def _digest(content: bytes | None) -> str:
