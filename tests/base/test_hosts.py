@@ -78,7 +78,8 @@ def test_gits_exit_code_is_known(ready, run, in_git, changed):
 
 @pytest.mark.parametrize("code", [0, 3])
 def test_a_notify_commands_exit_code_is_known(ready, run, code):
-    ready.write_policy(policy(notify=["sh", "-c", f"cat >../told; echo 7; exit {code}"]))
+    on_the_first_event = f"[ -s ../told ] && exit; cat >../told; echo 7; exit {code}"
+    ready.write_policy(policy(notify=["sh", "-c", on_the_first_event]))
     ready.install_failing("claude", QUOTA)
     ready.install("codex", script="while [ ! -s ../told ]; do sleep 0.05; done; echo done")
     complaints = [line for line in run()["stderr"].splitlines() if "notify" in line]

@@ -54,7 +54,7 @@ def test_a_stale_table_is_never_routed_on(ready):
     [
         (b'"chosen_index": 1', b'"chosen_index": 0', DamagedTable, "edited"),
         (b'"roles"', b"<<<<<<< HEAD", DamagedTable, "not valid JSON"),
-        (b'"format_version": 3', b'"format_version": 99', NewerTable, "newer"),
+        (b'"format_version": 4', b'"format_version": 99', NewerTable, "newer"),
     ],
 )
 def test_a_bad_table_is_refused_by_name(ready, old, new, error, word):

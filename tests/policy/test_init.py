@@ -77,7 +77,7 @@ def started(existing, clis=("claude", "codex")):
     def choose(names):
         return [Choice([{"claude": "opus", "codex": "gpt-x", "gemini": "pro"}[name]], "a test") for name in names]
 
-    return starter(existing.encode(), "p.yaml", clis, choose, "schema.json", ["make", "test"])
+    return starter(existing.encode(), "p.yaml", clis, choose, "schema.json", ["make", "test"], lambda *_: ["docs"])
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

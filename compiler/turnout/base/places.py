@@ -49,9 +49,15 @@ def find_project(config: str | os.PathLike[str] | None) -> Path:
 
 
 def _enclosing_project() -> Path:
-    """The nearest project within this checkout, or else the current folder."""
-    here = Path.cwd()
-    return next(filter(_is_a_project, up_to_the_top(here)), here)
+    """The nearest project within this checkout, or else its top. Outside a checkout, the current folder.
+
+    A job with no policy file leaves its log there. In a subfolder, that log would hide a later policy at the top.
+    """
+    here, *_ = folders = up_to_the_top(Path.cwd())
+    if project := next(filter(_is_a_project, folders), None):
+        return project
+    has_its_log_elsewhere = os.environ.get("TURNOUT_AUDIT_DIR") or os.path.isdir(usual_audit_folders(here)[0])
+    return here if has_its_log_elsewhere else folders[-1]
 
 
 def _is_a_project(folder: Path) -> bool:
@@ -94,6 +100,11 @@ def usual_audit_folders(project: Path) -> list[Path]:
 
 def state_home() -> Path:
     return _xdg_folder("XDG_STATE_HOME", "~/.local/state")
+
+
+def jobs_folder() -> Path:
+    named = os.environ.get("TURNOUT_JOBS_DIR")
+    return Path(os.path.expanduser(named)).absolute() if named else state_home() / "turnout" / "jobs"
 
 
 def cache_home() -> Path:

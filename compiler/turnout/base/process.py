@@ -33,7 +33,7 @@ class Child:
             os.set_blocking(stream.fileno(), False)
             self._selector.register(stream, selectors.EVENT_WRITE if name == "stdin" else selectors.EVENT_READ, name)
         # The caller may wait for a lock before its first read, and Gemini CLI waits only a second for its prompt.
-        self._send(self._process.pipes["stdin"].fileno())
+        self._send()
 
     def _start(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path) -> spawn.Process:
         return spawn.guarded(argv, environ, folder, self._scratch)
@@ -71,7 +71,7 @@ class Child:
             return
         for key, _ in self._selector.select(timeout):
             if key.data == "stdin":
-                self._send(key.fd)
+                self._send()
             elif chunk := os.read(key.fd, _CHUNK):
                 yield key.data, chunk
             else:
@@ -95,10 +95,13 @@ class Child:
         for _ in self.ending(first_signal, grace, spare_daemons=spare_daemons):
             pass
 
-    def ending(self, first_signal: int, grace: float, *, spare_daemons: bool = False) -> Iterator[tuple[str, bytes]]:
+    def ending(
+        self, first_signal: int, grace: float, *, spare_daemons: bool = False, tools_last: bool = False
+    ) -> Iterator[tuple[str, bytes]]:
         """Ends it, and yields what it prints meanwhile.
 
-        Agents start their tools in sessions of their own, so the group is not all there is to end.
+        Agents start their tools in sessions of their own, so the group is not all there is to end. With `tools_last`,
+        the agent gets a moment to exit first: if it saw a tool die, it would ask the model what to do.
         """
         if self._ended:
             return
@@ -108,6 +111,9 @@ class Child:
         except OSError:  # we are out of descriptors, and cannot search
             strays = []
             self._process.leave_to_the_guard()
+        if tools_last:
+            guard.signal_all(leader, [], first_signal)
+            yield from self._until_it_exits(grace)
         guard.signal_all(leader, strays, first_signal)
         yield from self._until_it_exits(grace)
         guard.signal_all(leader, strays, signal.SIGKILL)
@@ -120,7 +126,8 @@ class Child:
         while self.exit_code is None and awake.now() < deadline:
             yield from self.read(0.02)
 
-    def _send(self, descriptor: int) -> None:
+    def _send(self) -> None:
+        descriptor = self._process.pipes["stdin"].fileno()
         try:
             self._unsent = self._unsent[os.write(descriptor, self._unsent[:_CHUNK]) :]
         except BlockingIOError:
@@ -128,11 +135,41 @@ class Child:
         except BrokenPipeError:
             self._unsent = self._unsent[:0]
         if not self._unsent:
-            self._close("stdin")
+            self._has_sent_all()
+
+    def _has_sent_all(self) -> None:
+        self._close("stdin")
 
     def _close(self, name: str) -> None:
         self._selector.unregister(self._process.pipes[name])
         self._process.close_pipe(name)
+
+
+class Listening(Child):
+    """A child whose stdin stays open, so that it can be told more."""
+
+    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path) -> None:
+        self._is_last = False
+        super().__init__(argv, environ, folder, b"")
+
+    def send(self, data: bytes, *, is_last: bool = False) -> None:
+        """What does not fit into the pipe now is sent during `read`. After the last, its stdin is closed."""
+        if self._is_last:
+            return
+        if not self._unsent:
+            self._selector.register(self._process.pipes["stdin"], selectors.EVENT_WRITE, "stdin")
+        self._unsent, self._is_last = memoryview(bytes(self._unsent) + data), is_last
+        self._send()
+
+    def awaited(self, event: int) -> list[int]:
+        """The descriptors on which `read` waits for this event, for a caller that waits for others too."""
+        return [each.fd for each in self._selector.get_map().values() if each.events == event]
+
+    def _has_sent_all(self) -> None:
+        if self._is_last:
+            self._close("stdin")
+        else:
+            self._selector.unregister(self._process.pipes["stdin"])
 
 
 class _Unguarded(Child):

@@ -1,13 +1,13 @@
 """Compiles a policy's bytes into its table. All compiling goes through here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from turnout.base import secrets
 from turnout.errors import PolicyError, Problem
-from turnout.policy import checks, role_checks, role_fit, shape
+from turnout.policy import checks, limits, role_checks, role_equipment, role_fit, shape
 from turnout.policy.expand import expand
 from turnout.policy.file import MAX_BYTES
 from turnout.policy.source import Source
@@ -22,12 +22,13 @@ class Compiled:
     source: Source
     document: codec.Document
     table: Table
+    passed_over: Sequence[Problem] = ()  # warnings of the elements that jobs in the project would skip
 
 
 def compile_policy(data: bytes, file: str, project: Path | None = None) -> Compiled:
     """Raises PolicyError with every problem of the file. Never runs a program that the policy names.
 
-    Given the project's folder, it also checks the schema files that roles name. They are no part of the table.
+    Given the project's folder, it also checks the files, servers and folders that roles name, which no table holds.
     """
     if len(data) > MAX_BYTES:
         fix = "Move what is not routing into another file."
@@ -42,8 +43,10 @@ def compile_policy(data: bytes, file: str, project: Path | None = None) -> Compi
     )
     document = expand(source.data)
     table = codec.from_document(document)
-    _refuse(file, role_fit.findings(source, table, "error"))
-    return Compiled(source, document, table)
+    _refuse(file, chain(role_fit.findings(source, table, "error"), limits.problems(source, table)))
+    errors, passed_over = role_equipment.findings(source, table, project) if project else ([], [])
+    _refuse(file, errors)
+    return Compiled(source, document, table, passed_over)
 
 
 def _refuse(file: str, all_problems: Iterable[Problem]) -> None:

@@ -145,6 +145,13 @@ def _role_changes(old: Table, new: Table) -> Iterator[Change]:
 
 def _changes(name: str, before: Role, after: Role) -> Iterator[Change]:
     yield from _powers(name, before, after)
+    for unit in ("usd", "tokens"):
+        if (old := before.budget.get(unit)) != (new := after.budget.get(unit)):
+            told = f"{name}: budget.{unit} is now {new or 'unset'} (was {old or 'unset'})"
+            is_lifted = old is not None and (new is None or new > old)
+            yield Change(
+                name, "budget_changed", told, is_lifted, was=(old and str(old)) or None, now=(new and str(new)) or None
+            )
     for setting in ("check", "output_schema", "check_retries", "effort", "instructions", "args"):
         was, now = (spelt(role, setting) for role in (before, after))
         if was == now:
@@ -158,6 +165,30 @@ def _changes(name: str, before: Role, after: Role) -> Iterator[Change]:
             yield Change(name, f"{setting}_changed", message, was=was, now=now)
 
 
+_EVERY_SERVER = "every server of .mcp.json"
+# For each list: how to tell of an entry that is added and of one that is removed, and which of the two widens the role.
+_LISTS = {
+    "pass_env": ("every agent of {} now gets {}", "{} no longer passes {}", "added"),
+    "mcp": ("{} may now call {}", "{} may no longer call {}", "added"),
+    "dirs": ("{} may now work in {}", "{} may no longer work in {}", "added"),
+    "deny": ("{} is now denied {}", "{} is no longer denied {}", "removed"),
+    "accept": ("{} now accepts {}", "{} no longer accepts {}", "added"),
+}
+
+
+def _entries(role: Role, setting: str) -> Sequence[str]:
+    if setting == "accept":
+        return [f"{adapter} without {each}" for adapter, accepted in role.accept.items() for each in accepted]
+    if setting == "mcp" and role.mcp is None and role.level == FULL:
+        return [_EVERY_SERVER]
+    return getattr(role, setting) or ()
+
+
+def _is_covered(setting: str, entry: str, others: Sequence[str]) -> bool:
+    """A server covers its own tools."""
+    return entry in others or (setting == "mcp" and bool({entry.rpartition("/")[0], _EVERY_SERVER} & {*others}))
+
+
 def _powers(name: str, before: Role, after: Role) -> Iterator[Change]:
     if before.level != after.level:
         wider = FROM_NARROWEST.index(after.level) > FROM_NARROWEST.index(before.level)
@@ -165,11 +196,16 @@ def _powers(name: str, before: Role, after: Role) -> Iterator[Change]:
         was, now = (role.level or "unset (up to each CLI)" for role in (before, after))
         message = f"the permissions of {name} are {verb} from {was} to {now}"
         yield Change(name, f"permissions_{verb}", message, wider, was=before.level, now=after.level)
-    passed = {"was": spelt(before, "pass_env"), "now": spelt(after, "pass_env")}
-    if added := [each for each in after.pass_env if each not in before.pass_env]:
-        yield Change(name, "pass_env_added", f"every agent of {name} now gets {', '.join(added)}", True, (), **passed)
-    if removed := [each for each in before.pass_env if each not in after.pass_env]:
-        yield Change(name, "pass_env_removed", f"{name} no longer passes {', '.join(removed)}", False, (), **passed)
+    for setting, (gains, loses, widens_by) in _LISTS.items():
+        lists = {"was": spelt(before, setting), "now": spelt(after, setting)}
+        earlier, later = _entries(before, setting), _entries(after, setting)
+        if getattr(before, setting) == getattr(after, setting):
+            continue  # what follows from the permissions alone has been told
+        for how, words, ours, theirs in (("added", gains, later, earlier), ("removed", loses, earlier, later)):
+            if only := [each for each in ours if not _is_covered(setting, each, theirs)]:
+                yield Change(
+                    name, f"{setting}_{how}", words.format(name, ", ".join(only)), how == widens_by, (), **lists
+                )
     if FULL in (before.level, after.level):  # any command could run, or now can
         return
     lists = {"was": spelt(before, "commands"), "now": spelt(after, "commands")}
@@ -189,8 +225,8 @@ def spelt(role: Role, setting: str) -> str | None:
     value = getattr(role, setting)
     if value is None or (not value and setting not in ("check_retries", "output_schema")):
         return None
-    if setting in ("check", "commands", "pass_env"):
-        return shlex.join(value) if setting == "check" else ", ".join(value)
+    if setting in ("check", "commands", *_LISTS):
+        return shlex.join(value) if setting == "check" else ", ".join(_entries(role, setting))
     return value if isinstance(value, str) and setting != "instructions" else json.dumps(value, ensure_ascii=False)
 
 

@@ -12,6 +12,7 @@ from turnout.policy import fixed
 from turnout.table import codec, mask
 from turnout.table.codec import Document, compact
 from turnout.table.model import PROBES_DISABLED, Element
+from turnout.table.settings import LIMITS
 
 _REASONS = {-1: "no_healthy_provider", 0: "primary_healthy"}
 
@@ -81,7 +82,13 @@ def _meaning(data: Document) -> Document:
 
 def _role_settings(entry: Document) -> Document:
     """A role's settings without stray spaces. Arguments are kept as they are, since a space in one may be meant."""
-    tidy = {key: value for key, value in entry.items() if key != "accept"}  # `accept` only affects `validate`
+    tidy = dict(entry)
+    for key in {"mcp", "dirs", "deny"} & entry.keys():
+        tidy[key] = list(dict.fromkeys(map(str.strip, entry[key])))
+    # The other words of `accept` only affect `validate`.
+    accepted = {name.strip(): sorted({*each} & {*LIMITS}) for name, each in tidy.pop("accept", {}).items()}
+    if accepted := {name: each for name, each in accepted.items() if each}:
+        tidy["accept"] = accepted
     if "commands" in entry:
         tidy["commands"] = list(dict.fromkeys(" ".join(each.split()) for each in entry["commands"]))
     if "instructions" in entry:

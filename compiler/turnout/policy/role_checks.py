@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from turnout.agents.adapters import references_in
+from turnout.base import secrets
 from turnout.base.text import quoted
 from turnout.errors import ConfigError, Problem
 from turnout.policy import output_schema
-from turnout.policy.paths import ROLE_SETTINGS, Where, describe, flow_list, list_at, mapping_at
+from turnout.policy.paths import ADAPTERS, ROLE_SETTINGS, Where, describe, flow_list, list_at, mapping_at
 from turnout.policy.source import Source
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
@@ -20,6 +22,8 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 def problems(source: Source) -> Iterator[Problem]:
     roles = mapping_at(source.data, *ROLE_SETTINGS)
     yield from _repeated_names(source, ROLE_SETTINGS, roles)
+    for name in mapping_at(source.data, *ADAPTERS):
+        yield from _secrets_among(source, (*ADAPTERS, name, "args"))
     for name, entry in roles.items():
         where = (*ROLE_SETTINGS, name)
         yield from _repeated_names(source, (*where, "args"), mapping_at(entry, "args"))
@@ -27,6 +31,13 @@ def problems(source: Source) -> Iterator[Problem]:
             if isinstance(command, str) and (fault := _command_fault(command.strip())):
                 message = f"{describe((*where, 'commands'))}: {quoted(command)} {fault[0]}."
                 yield source.problem((*where, "commands", index), message, fault[1])
+        for setting in ("deny", "dirs"):
+            for index, path in enumerate(list_at(entry, setting)):
+                if isinstance(path, str) and (fault := _path_fault(path.strip())):
+                    message = f"{describe((*where, setting))}: {quoted(path)} {fault[0]}."
+                    yield source.problem((*where, setting, index), message, fault[1])
+        for adapter in mapping_at(entry, "args"):
+            yield from _secrets_among(source, (*where, "args", adapter))
         check = list_at(entry, "check")
         if check and all(isinstance(each, str) for each in check) and (fault := _check_fault(check)):
             yield source.problem((*where, "check"), f"{describe((*where, 'check'))} {fault[0]}.", fault[1])
@@ -56,7 +67,7 @@ def as_a_list(where: Where, text: str) -> str | None:
     if where[3:] == ("commands",):
         commands = filter(None, map(str.strip, re.split(r"&&|[,;\n]", text)))
         return f"Write {flow_list(commands)}."
-    if where[3:] == ("pass_env",):
+    if where[3:] in [("pass_env",), ("mcp",), ("dirs",), ("deny",)]:
         return f"Write {flow_list(text.replace(',', ' ').split())}."
     if where[3:4] == ("accept",):
         return f"Write {flow_list([text])}."
@@ -72,6 +83,27 @@ def _repeated_names(source: Source, where: Where, names: Iterable[Any]) -> Itera
             message = f"{describe(where)} has {quoted(name.strip())} twice, once with spaces around it."
             yield source.problem((*where, name), message, "Keep one.")
         seen.add(name.strip())
+
+
+def _secrets_among(source: Source, where: Where) -> Iterator[Problem]:
+    for index, argument in enumerate(list_at(mapping_at(source.data, *where[:-1]), str(where[-1]))):
+        for name in filter(secrets.suggests_a_secret, references_in(argument) if isinstance(argument, str) else ()):
+            message = f"{describe(where)} would put {name} on a command line, where other users can see it."
+            fix = "Pass it in the adapter's `env`. For an MCP server, define that in .mcp.json and name it in `mcp`."
+            yield source.problem((*where, index), message, fix)
+
+
+def _path_fault(path: str) -> tuple[str, str] | None:
+    """Each of these would match nothing, and so deny nothing."""
+    if rule := re.fullmatch(r"[A-Z]\w+\((.*)\)", path):
+        return "is a CLI's rule, not a path", f"Write only the path, such as {flow_list([rule[1]])}."
+    if path.startswith("!"):
+        return "makes an exception, which not every CLI can keep", "List the paths themselves."
+    if re.search(r"\$[{A-Z]", path):
+        return "has a variable, which is not expanded", "Write the path out. It may start with ~/."
+    if re.search(r"\{.*,.*\}|, ", path):
+        return "looks like several paths", "List each by itself."
+    return None
 
 
 def _command_fault(command: str) -> tuple[str, str] | None:

@@ -18,6 +18,7 @@ class Server(NamedTuple):
     """An element that can serve a role, and its place in the policy."""
 
     adapter: str
+    model: str
     name: str
     where: Where
 
@@ -41,7 +42,7 @@ def gaps(source: Source, table: Table) -> list[Gap]:
     adapters, written = Adapters(table.settings.adapters), written_names(source)
     found: dict[tuple[Where, str, Shortfall], dict[Server, None]] = {}
     for name in {*table.named_roles(), DEFAULT_ROLE}:
-        role = table.role(name)._replace(pass_env=())  # no adapter has a part in that
+        role = table.role(name)._replace(pass_env=(), accept={}, budget={})  # no adapter has a part in those
         if role == Role():
             continue
         own = (*ROLE_SETTINGS, written.get(settings_owner(table, name), ""))
@@ -61,10 +62,11 @@ def servers(table: Table, role: str) -> list[Server]:
     target = table.find(role)
     if isinstance(target, Chain):
         chain = (*ROLES, target.role, "chain")
-        return [Server(each.adapter, each.name, (*chain, index)) for index, each in enumerate(target.elements)]
+        return [Server(each.adapter, each.model, each.name, (*chain, at)) for at, each in enumerate(target.elements)]
     if target is None or target.adapter is None:
         return []
-    return [Server(target.adapter, target.name, ("role_model_policy", role if role in table.fixed else DEFAULT_ROLE))]
+    where = ("role_model_policy", role if role in table.fixed else DEFAULT_ROLE)
+    return [Server(target.adapter, target.model or "", target.name, where)]
 
 
 def settings_owner(table: Table, role: str) -> str:

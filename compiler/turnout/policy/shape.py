@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from turnout.base.text import closest, printable, quoted, shorten, suggest
 from turnout.errors import Problem
 from turnout.policy import role_checks
-from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe
+from turnout.policy.paths import ROLE_SETTINGS, ROLES, Where, describe, flow_text
 from turnout.policy.source import Source
 from turnout.table.model import LEVELS
 
@@ -128,12 +128,23 @@ def _wrong_type(source: Source, where: Where, value: object, types: list[str]) -
         )
     if "string" in types and value == {"model": None}:
         return "is {model}, which YAML reads as a mapping", 'Put it in quotes: "{model}".'
+    if isinstance(value, str) and where[:2] == ROLES and where[3:4] == ("chain",) and len(where) <= 5:
+        return f"is text, not {wanted}", _as_elements(value, is_whole=len(where) == 4)
     if "array" in types and isinstance(value, str) and (fix := role_checks.as_a_list(where, value)):
         return "is one string, not a list", fix
     hint = {"array": ", such as [a, b]", "object": " of `key: value` pairs"}.get(types[0], "")
     if isinstance(value, str) and not hint:
         hint = ", such as 0.1 for 10%" if value.endswith("%") else ", with no quotes"
     return f"is {_kind_of(value)}, not {wanted}", f"Write {wanted}{hint}."
+
+
+def _as_elements(text: str, *, is_whole: bool) -> str:
+    named = [each.strip().partition("/") for each in shorten(text, 300).split(",") if each.strip()]
+    written = ", ".join(
+        f"{{adapter: {flow_text(adapter.strip())}, model: {flow_text(model.strip() or 'MODEL')}}}"
+        for adapter, _, model in named or [("ADAPTER", "", "")]
+    )
+    return printable(f"In a policy, write {f'chain: [{written}]' if is_whole else written}")
 
 
 def _kind_of(value: object) -> str:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import yaml
 
 from turnout.agents import registry
-from turnout.agents.adapters import Adapters
+from turnout.agents.adapters import Adapter, Adapters
 from turnout.agents.models import OWN_DEFAULT, Choice, conformance
 from turnout.base.text import printable, quoted
 from turnout.errors import ConfigError, PolicyError
-from turnout.policy import fixed
+from turnout.policy import fixed, given_chain
 from turnout.policy.compiler import Compiled, compile_policy
 from turnout.policy.paths import flow_list, flow_text, mapping_at
 from turnout.policy.source import Source
@@ -29,7 +29,7 @@ _GIT_COMMANDS = ("git status", "git diff", "git log", "git add", "git commit")
 
 _INTRODUCTION = """\
 # Each role has a chain, and the first healthy element serves. Turnout guessed the levels from the models' names.
-# To check the models against your accounts, run `turnout doctor --failover-drill --live`.
+# To check the models against your accounts, run `turnout doctor --live`.
 provider_availability:
   probe_ttl_minutes: 5
   roles:
@@ -50,15 +50,25 @@ class Starter(NamedTuple):
 
 
 def starter(
-    existing: bytes, file: str, installed: Sequence[str], choose: Choose, schema_path: str, tests: Sequence[str]
+    existing: bytes,
+    file: str,
+    installed: Sequence[str],
+    choose: Choose,
+    schema_path: str,
+    tests: Sequence[str],
+    find_servers: Callable[[Adapter, str], Sequence[str]],
+    given: tuple[str, str] | None = None,
 ) -> Starter:
-    """`tests` is the command that runs the project's tests, if one is known."""
+    """`tests` is the command that runs the project's tests, if one is known. `find_servers` takes the primary.
+
+    `given` is the user's own chain, and the flag or the variable that gave it. With one, no CLI is asked.
+    """
     if "provider_availability" in Source(existing, file).data:
         raise ConfigError(f"{file} already has a policy, and `init` never overwrites one. Try `turnout validate`.")
     before, remarks = compile_policy(existing, file), list[str]()
     # Add no default chain beside role_model_policy, as the chain would take over all of that section's roles.
     roles = [DEVELOPER] if "role_model_policy" in before.source.data else [DEVELOPER, DEFAULT_ROLE]
-    members = _members(before, installed, choose, remarks)
+    members = _as_given(before, *given) if given else list(_members(before, installed, choose, remarks).items())
     text = "" if _MODELINE.encode() in existing else f"{_MODELINE}{schema_path}\n"
     text += _INTRODUCTION + "".join(_chain(role, members) for role in roles)
     if existing:
@@ -72,7 +82,16 @@ def starter(
             f"Nothing can be appended to {file}: it is not plain block-style YAML in UTF-8.\n"
             "  Run `turnout init` in an empty folder, and copy the section over."
         ) from None
-    return _with_permissions(Starter(content, compiled, remarks), roles, tests, line_end)
+    primary = compiled.table.chains[DEVELOPER].elements[0]
+    servers = find_servers(Adapters(compiled.table.settings.adapters)[primary.adapter], primary.model)
+    lines = ["roles:", *(f"  {line}" for role in roles for line in _settings(role, tests, servers))]
+    return _with_permissions(Starter(content, compiled, remarks), lines, line_end)
+
+
+def _as_given(before: Compiled, chain: str, where: str) -> list[tuple[str, Choice]]:
+    elements = given_chain.elements_in(chain, where)
+    given_chain.refuse_unknown_adapters(before.table, elements, where)
+    return [(adapter, Choice([model], f"from {where}")) for adapter, model in elements]
 
 
 def _members(before: Compiled, installed: Sequence[str], choose: Choose, remarks: list[str]) -> dict[str, Choice]:
@@ -140,23 +159,22 @@ def _cli_for(model: str) -> str | None:
     return None
 
 
-def _chain(role: str, members: dict[str, Choice]) -> str:
-    models = {adapter: choice.models[0 if role == DEVELOPER else -1] for adapter, choice in members.items()}
-    floor = min(["advanced", *map(conformance, models.values())], key=LEVELS.index) if role == DEVELOPER else "basic"
+def _chain(role: str, members: Sequence[tuple[str, Choice]]) -> str:
+    models = [choice.models[0 if role == DEVELOPER else -1] for _, choice in members]
+    floor = min(["advanced", *map(conformance, models)], key=LEVELS.index) if role == DEVELOPER else "basic"
     lines = [f"{role}:", f"  # {_COMMENTS[role]}", f"  conformance_floor: {floor}", "  chain:"]
-    for adapter, model in models.items():
+    for (adapter, choice), model in zip(members, models, strict=True):
         element = f"adapter: {flow_text(adapter)}, model: {flow_text(model)}, conformance: {conformance(model)}"
-        lines.append(f"    - {{{element}}}  # {members[adapter].source}")
+        lines.append(f"    - {{{element}}}  # {choice.source}")
     return "".join(f"    {line}\n" for line in lines)
 
 
-def _with_permissions(plain: Starter, roles: list[str], tests: Sequence[str], line_end: str) -> Starter:
+def _with_permissions(plain: Starter, lines: list[str], line_end: str) -> Starter:
     source = plain.compiled.source
     if "roles" in mapping_at(source.data, "turnout"):
         why = "it already has turnout.roles"
     else:
         try:
-            lines = ["roles:", *(f"  {line}" for role in roles for line in _settings(role, tests))]
             content = with_roles(plain.content.decode(), source, lines, line_end).encode()
             result = Starter(content, compile_policy(content, source.file), plain.remarks)
             settings = result.compiled.table.settings
@@ -168,7 +186,7 @@ def _with_permissions(plain: Starter, roles: list[str], tests: Sequence[str], li
     return plain._replace(remarks=[*plain.remarks, f"No permissions were added to the file: {why}."])
 
 
-def _settings(role: str, tests: Sequence[str]) -> list[str]:
+def _settings(role: str, tests: Sequence[str], servers: Sequence[str]) -> list[str]:
     test_prefix = [" ".join(word for word in tests if word != "./...")] if tests else []
     commands = [*test_prefix, *(_GIT_COMMANDS if role == DEVELOPER else ())]
     lines = ["permissions: edit  # read, edit or full"]
@@ -180,6 +198,8 @@ def _settings(role: str, tests: Sequence[str]) -> list[str]:
             "# To have Turnout run the tests after each job, and send failures back:",
             f"# check: {flow_list(tests)}",
         ]
+    if servers and role == DEVELOPER:
+        lines += ["# To let it call these MCP servers:", f"# mcp: {printable(flow_list(servers))}"]
     return [f"{role}:", *(f"  {line}" for line in lines)]
 
 

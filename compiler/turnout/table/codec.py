@@ -10,7 +10,7 @@ from turnout.table import mask
 from turnout.table.model import Chain, Element, Fixed, Row, Table
 
 FORMAT = "turnout-routing-table"
-VERSION = 3  # a new setting needs a new format, so that a release which would ignore it refuses the table
+VERSION = 4  # a new setting needs a new format, so that a release which would ignore it refuses the table
 MAX_BYTES = 256 * 1024 * 1024
 _MISSHAPEN = ValueError, LookupError, TypeError, AttributeError, RecursionError
 

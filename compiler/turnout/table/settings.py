@@ -10,6 +10,7 @@ DEFAULT_ROLE = "default"
 READ, EDIT, FULL = PERMISSIONS = ("read", "edit", "full")  # from the narrowest
 # None, for unset, ranks between `edit` and `full`: one CLI may then only edit, and another may do anything.
 FROM_NARROWEST = (READ, EDIT, None, FULL)
+LIMITS = ("mcp", "dirs", "deny", "hooks", "tools")  # an element that cannot keep one is passed over, unless accepted
 
 Definition = Mapping[str, Any]  # what an entry of `turnout.adapters` changes. `Adapters` makes an `Adapter` of these
 
@@ -26,6 +27,11 @@ class Role(NamedTuple):
     check_retries: int = 1
     args: Mapping[str, Sequence[str]] = {}
     pass_env: Sequence[str] = ()
+    mcp: Sequence[str] | None = None  # each `server` or `server/tool`. None leaves it to the permissions
+    dirs: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    accept: Mapping[str, Sequence[str]] = {}
+    budget: Mapping[str, float] = {}  # `usd` and `tokens`
 
     @property
     def level(self) -> str | None:
@@ -95,6 +101,8 @@ def settings_from(section: Mapping[str, Any]) -> Settings:
 def _role(entry: Mapping[str, Any], default: Role) -> Role:
     """To leave `permissions` out lifts no limit of `default`, and to list `commands` asks for no more than `edit`."""
     role = Role(**entry)
+    if not role.permissions:
+        role = role._replace(deny=tuple(dict.fromkeys([*default.deny, *role.deny])))
     if not (role.permissions or "commands" in entry):
         return role._replace(permissions=default.permissions, commands=default.commands)
     if not role.permissions and (default.level == READ or not role.commands):
