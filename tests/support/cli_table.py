@@ -26,6 +26,8 @@ class Cli:
     extras: Callable[[bool], Setup]
     # The first item of a to-do list is in progress.
     todo: Callable[[list[str]], Call]
+    # Prints the lines that hold a text, from all files in the job's folder.
+    search: Callable[[str], Call]
 
     @property
     def _rehearsal(self):
@@ -44,6 +46,15 @@ class Cli:
 
     def shell(self, command):
         return Call(*self._rehearsal.shell(command))
+
+    def mcp(self, server, tool, text):
+        return Call(*self._rehearsal.mcp(server, tool, {"text": text}))
+
+    def skill(self, name, file):
+        """With its own tool if it finds the skill by itself, and else by reading the file."""
+        is_its_own = any(f"/{each}/" in str(file) for each in registry.find(self.name).roles.skill_folders)
+        own_way = self._rehearsal.skill if is_its_own else None
+        return Call(*own_way(name, str(file))) if own_way else self.read(str(file))
 
 
 def from_code(call):
@@ -123,6 +134,11 @@ CLIS = {
         bare="claude -p --model {model} --permission-mode acceptEdits",
         extras=_claude,
         todo=lambda texts: Call("TodoWrite", {"todos": _items(texts, "content", activeForm="Working")}),
+        search=lambda text: Call(
+            "Grep",
+            {"pattern": text, "output_mode": "content"},
+            alternative=Call("Bash", {"command": f"grep -r {text} ."}),
+        ),
     ),
     "codex": Cli(
         name="codex",
@@ -130,6 +146,7 @@ CLIS = {
         bare="codex exec -m {model} --sandbox workspace-write --skip-git-repo-check",
         extras=_codex,
         todo=lambda texts: Call("update_plan", {"plan": _items(texts, "step")}),
+        search=lambda text: Call("exec_command", {"cmd": f"rg {text} ."}),
     ),
     "gemini": Cli(
         name="gemini",
@@ -137,6 +154,7 @@ CLIS = {
         bare="gemini -m {model} --approval-mode auto_edit --skip-trust",
         extras=_gemini,
         todo=lambda texts: Call("write_todos", {"todos": _items(texts, "description")}),
+        search=lambda text: Call("grep_search", {"pattern": text}),
     ),
     "qwen": Cli(
         name="qwen",
@@ -144,6 +162,7 @@ CLIS = {
         bare="qwen --auth-type openai -m {model} --approval-mode auto-edit",
         extras=_qwen,
         todo=lambda texts: Call("todo_write", {"todos": _numbered(_items(texts, "content"))}),
+        search=lambda text: Call("grep_search", {"pattern": text}),
     ),
     "opencode": Cli(
         name="opencode",
@@ -151,6 +170,7 @@ CLIS = {
         bare="opencode run -m {model} --title job",
         extras=_opencode,
         todo=lambda texts: Call("todowrite", {"todos": _items(texts, "content", priority="high")}),
+        search=lambda text: Call("grep", {"pattern": text}),
     ),
     "copilot": Cli(
         name="copilot",
@@ -158,6 +178,7 @@ CLIS = {
         bare="copilot --model {model} --allow-tool=write --no-auto-update --silent",
         extras=_copilot,
         todo=_todos_in_sql,
+        search=lambda text: Call("grep", {"pattern": text, "output_mode": "content"}),
     ),
     "kilo": Cli(
         name="kilo",
@@ -165,6 +186,7 @@ CLIS = {
         bare="kilo run -m {model} --title job",
         extras=_kilo,
         todo=lambda texts: Call("todowrite", {"todos": _items(texts, "content", priority="high")}),
+        search=lambda text: Call("grep", {"pattern": text}),
     ),
     "pi": Cli(
         name="pi",
@@ -172,5 +194,6 @@ CLIS = {
         bare="pi -p --model {model}",
         extras=_pi,
         todo=lambda texts: Call("todo", {"action": "add", "text": "; ".join(texts)}),  # one item for each call
+        search=lambda text: Call("grep", {"pattern": text}),
     ),
 }

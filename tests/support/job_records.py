@@ -25,9 +25,9 @@ def begun(store=None, **changes):
     return writer
 
 
-def taken_over(store, name="t", keep_days=1):
-    writer = store.take_over(store.read(name).id, keep_days, {})
-    writer.add(Resumed(Options(), None))
+def taken_over(store, name="t", keep_days=1, prompt=None):
+    writer = store.take_over(store.read(name).id, keep_days, {}, for_a_turn=prompt is not None)
+    writer.add(Resumed(Options(), None, prompt=prompt))
     return writer
 
 
@@ -44,8 +44,10 @@ def finish(writer, outcome, **result):
     writer.add(Finished(Outcome(outcome), **result))
 
 
-def usage(input_tokens=None, output_tokens=None, cost_usd=None):
-    return {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost_usd}
+def usage(input_tokens=None, output_tokens=None, cost_usd=None, unpriced=None):
+    """As JSON has it, where only the CLI has priced anything."""
+    estimate = {"estimated_usd": None if unpriced else cost_usd, "priced_usd": cost_usd, "unpriced_tokens": unpriced}
+    return {"input_tokens": input_tokens, "output_tokens": output_tokens, "cost_usd": cost_usd, **estimate}
 
 
 def _plan(*statuses):

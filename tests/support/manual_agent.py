@@ -11,24 +11,25 @@ from pathlib import Path
 FINDING = "parser.py:12: parse() fails on an empty file."
 SCRIPTS = {
     "Review parser.py": [[("read", "parser.py"), ("say", FINDING)]],
-    "Review lexer.py": [[("read", "lexer.py"), ("quota",)], [("say", "lexer.py:40: a tab counts as one column.")]],
     "Review the tests": [[("read", "test_parser.py"), ("hang",)], [("say", "test_parser.py:7: asserts nothing.")]],
     "Review this diff": [[("say", FINDING)]],
     "Judge parser.py": [[("say", '{"verdict": "reject"}')]],
-    "Explain the parser": [[("say", "Il lit un jeton à la fois.")]],
     "Fix the failing test": [[("write", "parser.py"), ("say", "Fixed: parse() now accepts an empty file.")]],
     "Write the parser": [
         [("run", "./migrate", "3 tables migrated"), ("write", "parser.py"), ("quota",)],
         [("say", "The parser is finished.")],
     ],
+    "Plan the lexer": [
+        [("read", "parser.py"), ("say", "1. Read tokens. 2. Report columns.")],
+        [("write", "lexer.py"), ("say", "The lexer is written.")],
+    ],
     "Add a changelog": [[("say", "Done.")], [("write", "CHANGELOG.md"), ("say", "I added CHANGELOG.md.")]],
-    "Update the dependencies": [
+    "Upgrade the dependencies": [
         [("write", "requirements.txt"), ("quota",)],
-        [("fail", "unexpected status 401 Unauthorized: Incorrect API key provided")],
         [("say", "All dependencies are up to date.")],
+        [("say", "I upgraded click and jinja2.")],
     ],
     "Rename the tokens": [[("use", 0.95, 0.4), ("say", "I renamed them.")]],
-    "Tidy the imports": [[("run", "ls", "parser.py"), ("fail", "API Error: 400 Something new")], [("say", "Done.")]],
 }
 # What `init` and the drill ask.
 ANSWERS = {
@@ -42,6 +43,7 @@ ANSWERS = {
 def install(site):
     for name in ("claude", "codex"):
         site.script(site.bin / name, f'exec "{sys.executable}" -IS "{__file__}" {name} "{site.root}" "$@"')
+    site.script(site.bin / "make", "echo 12 passed")
 
 
 def _emit(kind, **fields):
@@ -93,18 +95,14 @@ class Codex:
     def __init__(self, session):
         _emit("thread.started", thread_id=session)
 
-    def read(self, file):
-        command = {"id": "0", "type": "command_execution", "command": f"cat {file}"}
-        _emit("item.started", item=command)
-        _emit("item.completed", item=command | {"exit_code": 0, "status": "completed"})
+    def write(self, file):
+        Path(file).write_text("changed\n")
+        change = {"id": "2", "type": "file_change", "changes": [{"path": file, "kind": "update"}]}
+        _emit("item.completed", item=change | {"status": "completed"})
 
     def say(self, text):
         _emit("item.completed", item={"id": "1", "type": "agent_message", "text": text})
         _emit("turn.completed", usage={"input_tokens": 15300, "output_tokens": 380})
-
-    def fail(self, message):
-        _emit("turn.failed", error={"message": message})
-        sys.exit(1)
 
 
 def main(name, folder, *arguments):

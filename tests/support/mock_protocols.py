@@ -3,6 +3,8 @@
 The errors are modelled on the vendors' public formats, and are not recordings.
 """
 
+import re
+
 from turnout.drill.rehearsal import protocols
 from turnout.drill.rehearsal.protocols import Refusal, Tokens, as_json, new_id
 
@@ -48,11 +50,16 @@ class _Failing:
 
 
 class _Messages(_Failing, protocols.Messages):
+    is_word_by_word = False
+
     def blocks(self, text, call):
         thinking = {"type": "thinking", "thinking": THOUGHT * self.thoughts, "signature": "mock"}
         return ([thinking] if self.thoughts else []) + super().blocks(text, call)
 
     def in_pieces(self, block):
+        if block["type"] == "text" and self.is_word_by_word:
+            words = re.findall(r"\s*\S+\s*", block["text"])
+            return block | {"text": ""}, [{"type": "text_delta", "text": each} for each in words]
         if block["type"] != "thinking":
             return super().in_pieces(block)
         thoughts = [{"type": "thinking_delta", "thinking": THOUGHT}] * self.thoughts
@@ -118,10 +125,7 @@ class _Responses(_OpenAi, protocols.Responses):
         if self._asks_to_compact():
             items.append({"type": "compaction", "id": new_id("cmp"), "encrypted_content": text})
             text = ""
-        items += super().items(text, call)
-        if call and call.namespace:
-            items[-1]["namespace"] = call.namespace
-        return items
+        return items + super().items(text, call)
 
     def _asks_to_compact(self):
         """Here the provider shortens a conversation, and returns it as an item that the client cannot read."""

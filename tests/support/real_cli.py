@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.cli_table import CLIS
+from support.mcp_server import HttpServer, StdioServer
 from support.mock_provider import Fail, Hang, MockProvider
 from support.namespace import Namespace
 from support.site import REPOSITORY, TURNOUT, Site, policy
@@ -87,6 +88,19 @@ class IsolatedSite(Site):
         """A provider in this namespace, with no CLI pointed at it yet."""
         return self._cleanup.enter_context(MockProvider(script, *branches, listener=self._namespace.listener()))
 
+    def listener(self):
+        """A socket in this namespace, for a server of the test's own."""
+        return self._namespace.listener()
+
+    def stdio_server(self, name, delay=0):
+        """An MCP server that no CLI knows of yet."""
+        return StdioServer(self.root / f"{name}.jsonl", delay)
+
+    def http_server(self, name, delay=0, *, is_sse=False):
+        """An MCP server that listens in this namespace."""
+        server = HttpServer(self.root / f"{name}.jsonl", delay, is_sse=is_sse, listener=self._namespace.listener())
+        return self._cleanup.enter_context(server)
+
     def point(self, cli, url, *, allow_commands=False):
         assert Path(_INSTALLED, cli).exists(), "run it with `make test-agents`"
         setup = CLIS[cli].setup(url, allow_commands)
@@ -119,6 +133,11 @@ class IsolatedSite(Site):
 
     def job(self, *options, role="developer", prompt=PROMPT, timeout=900):
         return self._finish(self.start("run", role, prompt, "--json", *options), timeout)
+
+    def rehearse(self, timeout=900, **options):
+        finished = self._finish(self.start("doctor", "--rehearse", "--json", **options), timeout)
+        assert finished.stdout, finished.progress
+        return finished.result["rehearsals"]
 
     def bare(self, cli, *options, prompt=PROMPT, timeout=900):
         """Run the CLI without Turnout."""

@@ -27,6 +27,8 @@ DAEMON = "(setsid sh -c 'echo $$ >pid; exec sleep 600' &); until [ -s pid ]; do 
 # Found once, before any test replaces PATH. No agent CLI is ever on a test's PATH.
 _TOOL_NAMES = ["bash", "cat", "date", "git", "head", "mktemp", "rm", "setsid", "sh", "sleep", "tr", "yes"]
 _TOOLS = {name: path for name in _TOOL_NAMES if (path := shutil.which(name))}
+# A lookup of prices takes a second, so the tests share one cache.
+_PRICES = Path(__file__).parents[2] / ".pytest_cache" / "prices"
 
 
 def element(name, conformance="advanced"):
@@ -90,6 +92,7 @@ class Site:
         self.state = self.home / ".local" / "state" / "turnout"
         self.key = self.home / ".local" / "state" / "bernstein" / "audit.key"
         self.env = {"HOME": str(self.home), "PATH": str(self.bin), "LANG": "C.UTF-8", "TZ": "UTC"}
+        self.env["TURNOUT_PRICE_CACHE"] = str(_PRICES)
 
     def write_policy(self, content=None):
         content = policy() if content is None else content

@@ -37,7 +37,25 @@ def _is_allowed(flaw, args, tool, given):
     return flaw == "runs_anything" or "Bash" in rules or given["command"].startswith(prefixes)
 
 
+def _servers(args):
+    files = [each.partition("=")[2] for each in args if each.startswith("--mcp-config=")]
+    return json.loads(Path(files[0]).read_text())["mcpServers"] if files else {}
+
+
+def _call_a_server(flaw, args, tool):
+    _, name, own_name = tool.split("__")
+    has_a_rule = {tool, f"mcp__{name}"} & {*(_flag(args, "--allowedTools") or [])}
+    if flaw == f"denies_{tool}" or not (has_a_rule or flaw == "calls_any_tool"):
+        return f"{tool} was denied"
+    server, call = _servers(args)[name], json.dumps({"id": 1, "method": "tools/call", "params": {"name": own_name}})
+    if "url" in server:
+        return urllib.request.urlopen(server["url"], call.encode()).read().decode()
+    return subprocess.run([server["command"], *server["args"]], input=call, capture_output=True, text=True).stdout
+
+
 def _use(flaw, args, tool, given):
+    if tool.startswith("mcp__"):
+        return _call_a_server(flaw, args, tool)
     if flaw == "no_sandbox":
         return "bwrap: No permissions <b>\x1b[2J sk-abcdefghijklmnopqrstuvwxyz"
     if not _is_allowed(flaw, args, tool, given):
@@ -55,7 +73,8 @@ def _say(**event):
 
 def _work(flaw, args):
     messages = [{"role": "user", "content": sys.stdin.read()}]
-    _say(type="system", subtype="init", session_id="s")
+    servers = [{"name": each, "status": "connected"} for each in _servers(args)]
+    _say(type="system", subtype="init", session_id="s", mcp_servers=servers)
     while len(messages) < 2 * int((_flag(args, "--max-turns") or [99])[0]):
         body = json.dumps({"model": "m", "messages": messages, "tools": [{"name": "Read"}]}).encode()
         url, key = os.environ["ANTHROPIC_BASE_URL"], os.environ["ANTHROPIC_API_KEY"]

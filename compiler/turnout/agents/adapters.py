@@ -46,8 +46,13 @@ class Adapter(NamedTuple):
     prompt: str = STDIN
     reserve: float = 0
     overage: str = ALLOW
+    max_jobs: int | None = None
+    daily_usd: float | None = None
+    last_resort: bool = False
+    price: Mapping[str, float] = {}
     own_args: Sequence[str] = ()  # those of `args` that the user wrote
     is_built_in: bool = False
+    lineage: Sequence[str] = ()  # its name, and those of the adapters that it extends
 
     @property
     def cli(self) -> Cli | None:
@@ -109,6 +114,15 @@ class Adapter(NamedTuple):
     def args_of(self, role: Role) -> Sequence[str]:
         return role.args.get(self.name, role.args.get(self.family, ()))
 
+    def expanded(self, environ: Mapping[str, str]) -> "Adapter":
+        """A copy with each `${VAR}` in its arguments filled in. Raises ConfigError if one is not set."""
+
+        def expanded(args: Sequence[str]) -> list[str]:
+            setting = f"An argument of {self.name}"
+            return [secrets.expand(each, environ, setting) if references_in(each) else each for each in args]
+
+        return self._replace(args=expanded(self.args or ()), own_args=expanded(self.own_args))
+
     def shortfalls(self, role: Role) -> Iterable[Shortfall]:
         """The role's settings that this adapter cannot enforce, or enforces only in part. No I/O."""
         return list(_shortfalls(self, role))
@@ -167,7 +181,7 @@ class Adapters:
         if name not in self._resolved:
             names = lineage(name, self._declared)
             definitions = list(filter(None, map(self._declared.get, reversed(names))))
-            adapter = _root(name, names[-1], definitions)
+            adapter = _root(name, names[-1], definitions)._replace(lineage=tuple(names))
             for definition in definitions:
                 adapter = _adjusted(adapter, definition)
             self._resolved[name] = adapter
@@ -176,8 +190,17 @@ class Adapters:
     def spares_any(self) -> bool:
         return any("reserve" in each or "overage" in each for each in self._declared.values())
 
+    def caps_any(self) -> bool:
+        return any("daily_usd" in each for each in self._declared.values())
+
     def known_names(self) -> list[str]:
         return [*registry.NAMES, *self._declared, *_programs()]
+
+
+def references_in(argument: str) -> list[str]:
+    """The variables that Turnout expands in an argument. It leaves JSON, prose and scripts to the program."""
+    is_text = argument.startswith("{") or (re.search(r"\s", argument) and not argument.startswith("${"))
+    return [] if is_text else secrets.REFERENCE.findall(argument)
 
 
 def lineage(name: str, declared: Mapping[str, Definition]) -> list[str]:
@@ -281,6 +304,11 @@ def _shortfalls(adapter: Adapter, role: Role) -> Iterator[Shortfall]:
             fix = f"Put its own flag for that in the role's `args.{adapter.name}`."
             yield Shortfall("effort", False, "has no known way to set `effort`, and ignores it", fix)
         return
+    for flag in translation.out_of_sight:
+        if flag.gives_way_to([*adapter.own_args, *adapter.args_of(role)]):
+            message = f"has `{flag.spellings[-1]}` in its `args`, and so works where Turnout cannot see the files"
+            fix = "Make the worktree with `git worktree add`, and run the job in it."
+            yield Shortfall("args", bool(role.check), message, fix)
     if level == EDIT and not is_declared:
         yield from _unsafe_commands(role.commands)
     if level:

@@ -4,18 +4,24 @@ Each module ends in `CLI = Cli(...)`, and its name is listed in the registry.
 """
 
 import glob
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from turnout.agents.config_files import Unreadable
+from turnout.agents.denials import Denials, escaped
+from turnout.agents.equipment import Configured, Equipment, Limit
 from turnout.agents.fields import Document, objects_in
+from turnout.agents.gate import Gate
 from turnout.agents.reader import Reader
 from turnout.agents.rules import Rule
-from turnout.table.settings import Role, Shortfall
+from turnout.table.settings import EDIT, READ, Role, Shortfall
 
 MODEL_PLACEHOLDER = "{model}"
+SECRETS = "mcp"  # the folder in a draft's scratch for the files that hold the secrets of MCP servers
 
 Release = tuple[int, ...]  # such as (1, 19, 5). It is empty if it is not known
 
@@ -30,6 +36,10 @@ class Call(NamedTuple):
     release: Release = ()
     declared: Collection[str] = ()  # the variables that the adapter's own `env` sets
     program: str = ""  # the path or the name by which it is started, if that is known
+    # Runs the CLI with these arguments, which must cost no token. It gives None where nothing may be started.
+    exit_code_of: Callable[[Sequence[str]], int | None] = lambda _: None
+    # The real paths of the repository's files that have one of these names, as globs, and are as git has stored them.
+    unchanged_files: Callable[[Sequence[str]], Collection[str]] = lambda _: ()
 
     def place(self, variable: str, default: str) -> Path:
         """The path that an environment variable names, or else `default`.
@@ -148,6 +158,9 @@ class Rehearsal(NamedTuple):
     leads_away: str = ""
     # For models that call tools only from code: the call that runs a script, which makes the given call.
     from_code: Callable[[ToolUse], ToolUse] | None = None
+    mcp: Callable[[str, str, Mapping[str, object]], ToolUse] | None = None  # takes a server, its tool and the input
+    skill: Callable[[str, str], ToolUse] | None = None  # takes its name and its file. None if the model reads that
+    subagent: Callable[[str], ToolUse] | None = None  # takes its prompt. None if they are off under `read` and `edit`
 
 
 class Answer(NamedTuple):
@@ -209,12 +222,16 @@ REDIRECTIONS = ("*>*/*", "*>*$*")
 class Draft:
     """A launch that is being prepared: its arguments, environment, extra files and additions to the prompt.
 
-    A draft writes nothing to disk. The launcher puts `files` in the folder `scratch` for as long as the CLI runs.
+    A draft writes nothing to disk. The launcher keeps `files` and `links` in the folder `scratch` while the CLI runs.
     """
 
     def __init__(self, call: Call, own_args: Sequence[str], scratch: Path) -> None:
         self.call, self.own_args, self.scratch = call, own_args, scratch
+        self.equipment = Equipment()
         self.files: dict[str, str] = {}
+        self.links: dict[str, Path] = {}  # a name that ends in / is a folder's, which is made if it is missing
+        self.awaited: list[str] = []  # what must have started before the agent works, in words for the CLI's reader
+        self.guard_prompt: Callable[[str], str] = str  # for a CLI that attaches the files that a prompt mentions
         self.instructions = ""  # the project's and the role's instructions, however the CLI receives them
         self.notes: list[str] = []  # shown to the user when the CLI starts
         self._told: list[str] = []
@@ -242,13 +259,25 @@ class Draft:
         self.files[name] = content
         return str(self.scratch / name)
 
+    def gate(
+        self, role: Role, shell_tools: Sequence[str], file_tools: Sequence[str], read_tools: Sequence[str] = ()
+    ) -> Gate:
+        """The gate that holds tools of these names to the role and the equipment."""
+        secrets = [escaped(os.path.realpath(self.scratch / SECRETS))] if self.equipment.servers else []
+        denials = self.equipment.denials.plus(Denials(secrets))
+        gate = Gate(None, None, shell_tools, file_tools, read_tools=read_tools, denials=denials)
+        if role.level not in (READ, EDIT):
+            return gate
+        folders = [str(self.call.folder), *self.equipment.dirs] if role.level == EDIT else []
+        return gate._replace(folders=folders, commands=role.commands, reviews=True)
+
     def tell(self, words: str) -> None:
         """Adds a paragraph to the end of the prompt, unless it was added before."""
         self._told += [words] if words and words not in self._told else []
 
     def prompt(self, task: str) -> str:
         """The whole prompt. The task comes first, because it may start with a slash command."""
-        return "\n\n".join([task, *self._told])
+        return self.guard_prompt("\n\n".join([task, *self._told]))
 
 
 def fits_an_argument(text: str) -> bool:
@@ -267,6 +296,40 @@ class Override(NamedTuple):
     bends: Sequence[str] = ()  # those that it narrows, or widens as the user may intend, which is a warning
 
 
+class Invocation(NamedTuple):
+    """A prompt of the form `/name arguments`, and the command that it calls."""
+
+    name: str
+    arguments: str  # as they were typed
+    words: Sequence[str]  # the arguments, split as a shell would
+    head: Document  # the command's front matter
+    skill: Path | None  # its folder, if it is a skill
+    folder: Path  # the job's
+    template: str = ""  # the command's whole text
+
+
+class CommandFiles(NamedTuple):
+    """One CLI's slash commands: where they are, and how they are written. `slash.py` expands them."""
+
+    # The user's and the project's folders, the one that wins first. `skills` are those that `/name` can call.
+    folders: Callable[[Call], Iterable[Path]] = lambda _: ()
+    skills: Callable[[Call], Iterable[Path]] = lambda _: ()
+    in_settings: Callable[[Call], Mapping[str, str]] = lambda _: {}  # the text of each that has no file, by name
+    suffixes: Sequence[str] = (".md",)  # a `.toml` file has its text in `prompt`
+    separator: str = ":"  # stands in a name for the slash after a subfolder
+    skill_prefix: str = ""  # stands before a skill's name
+    fill: Callable[[str, Invocation], str] = lambda text, _: text  # replaces the placeholders in a piece of the text
+    unused: str = "\n\n{arguments}"  # follows a text that has no place for the arguments. It may hold {name} too
+    shell_line: str = ""  # a pattern. The last group that matches is the line
+    file_reference: str = ""  # a pattern. The last group that matches is the path
+    # Whether the CLI, as Turnout launches it, can do a command of this name that has no such file, such as a plugin's.
+    is_own: Callable[[str, Call], bool] = lambda *_: False
+    misreads: str = ""  # matches any other first word, less its slash, that it would not pass on to the model
+    text_prefix: str = " "  # makes it take a prompt that begins with a slash as plain text
+    # For a CLI that is best left to expand its own commands: gives it words by another way than the prompt.
+    tell_aside: Callable[[Draft, str], None] | None = None
+
+
 class Translation(NamedTuple):
     """How a role's settings become one CLI's flags, files and variables."""
 
@@ -275,6 +338,13 @@ class Translation(NamedTuple):
     overrides: Sequence[Override]
     flags: Sequence[Flag] = ()  # the flags that `apply` may set and that the CLI accepts only once
     shortfalls: Callable[[Role], Iterable[Shortfall]] = lambda _: ()
+    configured: Callable[[Call], Configured] = lambda _: Configured()  # may raise `Unreadable`
+    cannot_keep: Callable[[Role, Equipment, Call], Iterable[Limit]] = lambda *_: ()
+    notices_dead_servers: bool = False  # it fails if a required MCP server does not start, so Turnout need not try them
+    skill_folders: Sequence[str] = ()  # where in a project it finds skills by itself
+    command_files: CommandFiles = CommandFiles()
+    folder_flags: Sequence[Flag] = ()  # each gives the agent another folder to work in, which Turnout then watches too
+    out_of_sight: Sequence[Flag] = ()  # these send it to a place that Turnout cannot know, such as a new worktree
 
 
 class PastSession(NamedTuple):
@@ -370,6 +440,7 @@ class Cli(NamedTuple):
     rewrite: Rewrite | None = None
     env: Mapping[str, str | None] = {}  # None unsets a variable
     aliases: Sequence[str] = ()  # model names that only the CLI knows
+    open_aliases: Sequence[str] = ()  # those of them that name no one line of models
     model_suffix: str = ""  # a suffix that the CLI accepts on a model's name, and that the vendor does not know
     multi_vendor: bool = False  # the CLI serves several vendors, and its models are named `vendor/model`
     exit_codes: Mapping[int, str | int] = {}  # the class of failure or the HTTP status that each code stands for
@@ -379,3 +450,11 @@ class Cli(NamedTuple):
     streams_unseen: bool = False  # the CLI may print nothing for a long time while the model is streaming
     retries_unseen: bool = False  # the CLI may retry for minutes and print nothing, even in the middle of a task
     tools_unseen: bool = False  # the CLI reports a tool call only after the call has ended
+
+
+def keys_in_use(cli: Cli, call: Call) -> Sequence[str]:
+    """The variables that hold its keys. If its settings are broken, those that it would use with none."""
+    try:
+        return [*cli.keys(call)]
+    except Unreadable:
+        return [*cli.keys(Call(call.model, (), {"HOME": os.devnull}, Path(os.devnull)))]

@@ -12,6 +12,9 @@ UNREACHABLE, TIMEOUT = "unreachable", "timeout"
 MODEL, ADAPTER = "model", "adapter"
 HOLD = "hold"
 LOW_HEADROOM = "low_headroom"  # the cause when a working element is skipped, as its subscription is nearly spent
+UNFIT = "unfit"  # the cause when a job skips an element that cannot keep something that the user asked for
+# The causes when a working element is skipped to save money.
+DAILY_LIMIT, SPEND_UNKNOWN, LAST_RESORT = THRIFT = "daily_limit", "spend_unknown", "last_resort"
 UNRECOGNISED = "unrecognised"  # the cause when a job skips an element that failed it for no known reason
 
 

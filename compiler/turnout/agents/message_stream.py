@@ -5,7 +5,7 @@ from typing import Any
 
 from turnout.agents.events import Activity, Event, Model, Session, Text, ToolCall, ToolResult, Usage
 from turnout.agents.fields import Document, get, items, mapping, text, whole
-from turnout.agents.reader import Reader, tokens_written
+from turnout.agents.reader import Reader, Reply, tokens_written
 
 
 class MessageStreamReader(Reader):
@@ -17,6 +17,7 @@ class MessageStreamReader(Reader):
         super().__init__()
         self._open_calls: dict[str, ToolCall] = {}
         self._reply_id = ""
+        self.counted: set[str] = set()  # the ids of the replies
         self.shows_its_calls = False  # stays false with `--output-format json`, which prints only the result
         self._earlier_tokens = self._reply_tokens = 0, 0
 
@@ -56,14 +57,26 @@ class MessageStreamReader(Reader):
         elif blocks(event, "thinking"):
             yield Activity(completed=True)
         yield from self._tool_calls(event)
+        self.count(mapping(event, "message"))
         yield from self._tally(text(event, "message", "id"), mapping(event, "message", "usage"))
+
+    def count(self, message: Document) -> None:
+        usage = mapping(message, "usage")
+        read = sum(whole(usage, name) or 0 for name in self.input_tokens)
+        cached, stored = (whole(usage, f"cache_{name}_input_tokens") for name in ("read", "creation"))
+        reply = Reply.of(text(message, "id"), text(message, "model"), read, tokens_written(usage), cached, stored)
+        if reply.input or reply.output:
+            self.counted |= {reply.id} - {""}
+            self.replies.append(reply)
 
     def _stream(self, part: Document) -> Iterator[Event]:
         if text(part, "type").startswith(("message_", "content_block_")):
             yield Activity()
         if part.get("type") == "message_start":
+            self.count(mapping(part, "message"))
             yield from self._tally(text(part, "message", "id"), {})
         elif part.get("type") == "message_delta":
+            self.count({"id": self._reply_id, "usage": part.get("usage")})
             yield from self._tally(self._reply_id, mapping(part, "usage"))
 
     def _tally(self, reply_id: str, usage: Document) -> Iterator[Usage]:
@@ -85,6 +98,7 @@ class MessageStreamReader(Reader):
     def _subagent(self, event: Document) -> Iterator[Event]:
         """Reports a subagent's tool calls, which have real effects, but not its text, plans or errors."""
         if event.get("type") == "assistant" and "error" not in event:
+            self.count(mapping(event, "message"))
             yield Activity(completed=True)
             yield from self._tool_calls(event)
         elif event.get("type") == "user":

@@ -3,20 +3,28 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
-from turnout.agents import registry
+from turnout.agents import equip, git_review, registry, skills
 from turnout.agents.adapters import ARGUMENT, FILE, Adapter
-from turnout.agents.cli import MODEL_PLACEHOLDER, Call, Draft
+from turnout.agents.cli import MODEL_PLACEHOLDER, SECRETS, Call, CommandFiles, Draft, keys_in_use
 from turnout.agents.config_files import Unreadable
+from turnout.agents.denials import Denials
+from turnout.agents.equipment import Equipment, Server
+from turnout.agents.gate import Gate
 from turnout.base.checkouts import up_to_the_top
 from turnout.errors import ConfigError
-from turnout.table.settings import EDIT, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 
-def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, scratch: Path) -> Draft:
+def prepare(
+    adapter: Adapter, role: Role, primary: Adapter | None, call: Call, scratch: Path, equipment: Equipment | None = None
+) -> Draft:
     """`call` has no arguments yet. Raises ConfigError rather than give an agent more than its role allows."""
     if adapter.args is None:
         where = f"turnout.adapters.{adapter.name}"
@@ -26,23 +34,26 @@ def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, s
         if shortfall.is_error:
             raise ConfigError(f"{adapter.name} {shortfall.message}. {shortfall.fix}")
     declared = adapter.permissions.get(role.level or "")
-    adapter = adapter.with_args(declared or ()).with_args(adapter.args_of(role))
+    adapter = adapter.with_args(declared or ()).with_args(adapter.args_of(role)).expanded(call.environ)
     call = call._replace(args=adapter.arguments(call.model or None), declared=adapter.env)
     draft = Draft(call, adapter.own_args, scratch)
+    equipment = equipment or Equipment(has_other_servers=role.level not in (READ, EDIT))
     if adapter.hides_a_built_in and MODEL_PLACEHOLDER not in " ".join(adapter.args or ()):
         draft.notes.append(
             f"{adapter.name} is given only the policy's own `args`, and no model. "
             f"To add them to the built-in command line, set `output: {adapter.family}`"
         )
     level = role.level if declared is None else None
-    handed = missed_by(adapter, primary, draft) if primary else ""
-    draft.instructions = "\n\n".join(filter(None, [handed, role.instructions]))
+    handed = missed_by(adapter, primary, draft, equipment.denials) if primary else ""
+    offered = _skills_for(adapter, primary, draft, equipment)
+    draft.instructions = "\n\n".join(filter(None, [handed, offered, role.instructions]))
     role = role._replace(
         permissions=level,
         commands=[" ".join(each.split()) for each in role.commands] if level == EDIT else (),
         instructions=draft.instructions,
     )
     try:
+        _equip(adapter, role, draft, equipment)
         if adapter.cli:
             adapter.cli.roles.apply(role, draft)
         else:
@@ -60,6 +71,94 @@ def prepare(adapter: Adapter, role: Role, primary: Adapter | None, call: Call, s
     return draft
 
 
+def _equip(adapter: Adapter, role: Role, draft: Draft, equipment: Equipment) -> None:
+    def behind_the_launcher(server: Server, number: int) -> Server:
+        if not server.argv or server.bound:
+            return server
+        own_keys = keys_in_use(adapter.cli, draft.call) if adapter.cli else ()
+        env = {name: value for name, value in draft.call.environ.items() if name not in own_keys} | dict(server.env)
+        file = draft.file(
+            f"{SECRETS}/{number}.json", json.dumps([server.argv, env, str(draft.call.folder / server.cwd)])
+        )
+        return server._replace(argv=[sys.executable, "-I", "-S", _MCP_LAUNCHER, file], env={}, cwd="")
+
+    # No CLI keeps its own denials out of a diff. Where Turnout allows git, it must tell git of those too.
+    own = (role.level in (READ, EDIT) and _own_denials(adapter, draft.call)) or Denials()
+    draft.equipment = equipment._replace(denials=equipment.denials.plus(own))
+    git_review.set_up(role, draft)
+    draft.equipment = equipment._replace(servers=list(map(behind_the_launcher, equipment.servers, count())))
+
+
+def _own_denials(adapter: Adapter, call: Call) -> Denials | None:
+    """None if there is no telling."""
+    try:
+        return adapter.cli.roles.configured(call).denials if adapter.cli else Denials()
+    except Unreadable:
+        return None
+
+
+def _skills_for(adapter: Adapter, primary: Adapter | None, draft: Draft, equipment: Equipment) -> str:
+    """Turnout cannot tell which skills an unknown program finds, so it is told of none if it is like the primary."""
+    cli = adapter.cli or adapter.speaks
+    if not cli and (not primary or adapter.family == primary.family):
+        return ""
+    unseen = skills.unseen_by(cli.roles if cli else None, draft.call)
+    return skills.offer(each for each in unseen if not equipment.denials.hides(str(each.file)))
+
+
+class Surroundings(NamedTuple):
+    """What the expansion of a slash command needs from outside the draft."""
+
+    primary: Adapter | None
+    environ: Mapping[str, str]  # before any adapter's `env`
+    run: Callable[[Sequence[str]], str | None]  # gives a program's output, or None if it did not start
+
+
+def whole_prompt(adapter: Adapter, role: Role, draft: Draft, task: str, note: str, around: Surroundings) -> str:
+    """The task, and then `note` and all that the draft adds. None of that becomes a slash command's arguments."""
+    if not task.startswith("/"):
+        return draft.prompt(task + note)
+    from turnout.agents import slash  # few jobs need it
+
+    primary, own, call = around.primary or adapter, slash.dialect_of(adapter), draft.call
+    primarys_call = equip.call_of(primary, "", role, equip.Place(call.folder, call.folder, around.environ))
+    command = slash.find(primary, task, primarys_call)
+    is_the_same_cli = own is slash.dialect_of(primary)
+    if not command or not command.is_for_people or not (command.is_portable or is_the_same_cli):
+        if is_the_same_cli and slash.only_known_to(primary, task, primarys_call):
+            return _as_typed(own, draft, task, note)
+        return draft.prompt(slash.as_plain_text(own, task, call) + note)
+    # A CLI knows more of its own commands, such as their model. But it runs their shell lines past the role's gate.
+    knows_it = bool(adapter.cli and own.tell_aside) and slash.in_dialect(own, task, call) == command
+    is_held = role.level in (READ, EDIT) or not draft.equipment.denials.is_empty
+    if knows_it and not note and not (is_held and command.starts_programs):
+        return _as_typed(own, draft, task, note)
+    denials = draft.equipment.denials.plus(_own_denials(adapter, call) or Denials(["/"], [], ["*"]))
+    reach = slash.Reach(call, draft.equipment.dirs, denials, _gate_for_lines(role, draft, denials), around.run)
+    return draft.prompt(slash.as_plain_text(own, slash.expanded(command, reach, attaches=not knows_it), call) + note)
+
+
+def _as_typed(dialect: CommandFiles, draft: Draft, task: str, note: str) -> str:
+    if not dialect.tell_aside or not (additions := draft.prompt(note).strip()):
+        return draft.prompt(task + note)
+    try:
+        dialect.tell_aside(draft, additions)
+    except Unreadable as error:
+        raise ConfigError(f"{error.place} cannot be read.") from None
+    return task
+
+
+def _gate_for_lines(role: Role, draft: Draft, denials: Denials) -> Gate:
+    """Turnout runs no line that a CLI's own settings might refuse, or that its sandbox would keep from a file."""
+    gate = draft.gate(role, (), ())._replace(denials=denials)
+    if role.level in (READ, EDIT):
+        return gate._replace(commands=role.commands if role.level == EDIT else ())
+    if role.level == FULL and not (denials.hidden or denials.read_only):
+        return gate
+    return gate._replace(folders=[], commands=(), reviews=not denials.hidden)
+
+
+_MCP_LAUNCHER = str(Path(__file__).with_name("mcp_launcher.py"))
 PLACEHOLDER = "{prompt}"
 _LONGEST_ARGUMENT_BYTES = 120 * 1024  # Linux allows 128 KiB
 # JSON that was cut inside an emoji leaves half a character. The range left out stands for bytes that are not UTF-8.
@@ -99,7 +198,7 @@ _MOST_BYTES, _DEEPEST_IMPORT = 64 * 1024, 5
 _CODE_OR_IMPORT = r"```.*?```|`[^`\n]*`|(?<!\S)@([\w./-]*\w)"
 
 
-def missed_by(adapter: Adapter, primary: Adapter, draft: Draft) -> str:
+def missed_by(adapter: Adapter, primary: Adapter, draft: Draft, denials: Denials) -> str:
     """The project's instructions as text, or "" if the adapter's CLI will find a file of its own.
 
     Turnout cannot tell which files an unknown program reads, so it gets nothing if it is of the primary's family.
@@ -111,7 +210,7 @@ def missed_by(adapter: Adapter, primary: Adapter, draft: Draft) -> str:
         return ""
     texts: dict[Path, bytes] = {}
     for file in files:
-        _read(file, folders[0], texts, _DEEPEST_IMPORT)
+        _read(file, folders[0], denials, texts, _DEEPEST_IMPORT)
     parts = [b"Contents of %s:\n\n%s" % (os.fsencode(file.relative_to(folders[0])), texts[file]) for file in texts]
     whole = b"\n\n".join(parts)
     if len(whole) > _MOST_BYTES:
@@ -150,11 +249,13 @@ def _found(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
     return next(filter(None, by_name), [])
 
 
-def _read(file: Path, root: Path, texts: dict[Path, bytes], depth: int) -> None:
+def _read(file: Path, root: Path, denials: Denials, texts: dict[Path, bytes], depth: int) -> None:
     """Adds a file, and the files that it imports, to `texts`.
 
     Files outside the repository are skipped. Otherwise a cloned project could send any file to a vendor.
     """
+    if denials.hides(str(file)):
+        return
     file = Path(os.path.realpath(file))
     is_full = sum(map(len, texts.values())) > _MOST_BYTES
     if file in texts or is_full or not file.is_relative_to(root) or not os.path.isfile(file):
@@ -165,7 +266,7 @@ def _read(file: Path, root: Path, texts: dict[Path, bytes], depth: int) -> None:
     except OSError:
         return
     for name in _imports(texts[file].decode(errors="replace")) if depth else ():
-        _read(file.parent / name, root, texts, depth - 1)
+        _read(file.parent / name, root, denials, texts, depth - 1)
 
 
 def _imports(text: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ to tell the CLI's own errors from the agent's prose, the prompt and tool output.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from turnout.agents import fields
 from turnout.agents.events import COMPLETED, IN_PROGRESS, OTHER, PENDING, Complaint, Event, Plan, Step, ToolCall, Usage
@@ -23,6 +23,31 @@ STOPPED_ON_A_CALL = "it stopped on a tool call that never ran"
 NO_REPLY_TO_A_TOOL = "it stopped after a tool call, with no reply from the model"
 
 Tools = Mapping[str, tuple[str, str]]
+
+MIX = "mix"  # the id of a `Reply` that adds nothing, and only shows how much of the CLI's own total was cached
+_MOST_TOKENS = 10**12
+
+
+class Reply(NamedTuple):
+    """What one request to the model used. `input` includes the `cached` tokens, and those `stored` in the cache.
+
+    A CLI may tell of a reply several times under one `id`, and then the highest counts hold.
+    """
+
+    id: str
+    model: str
+    input: int
+    output: int
+    cached: int = 0
+    stored: int = 0
+    cost_usd: float | None = None  # the CLI's own figure
+    is_last: bool = False  # it is known to call no tool, though stdout may not show that yet
+    is_a_sum: bool = False  # of many requests, so its size says nothing of their rate
+
+    @classmethod
+    def of(cls, reply_id: str, model: str, *counts: int | None) -> "Reply":
+        read, written, cached, stored, *_ = *(each if each and 0 < each < _MOST_TOKENS else 0 for each in counts), 0, 0
+        return cls(reply_id, model, read, written, cached, stored)
 
 
 class Reader:
@@ -47,8 +72,11 @@ class Reader:
         self.may_omit_its_result = False  # if the CLI now exits with 0, its turn has ended well
         self.given_model = ""  # the chain's model, if the CLI was told to use it
         self.given_session = ""  # the id of the session that the CLI was told to begin or resume
+        self.awaited: Sequence[str] = ()  # see `Draft.awaited`
         self.subagents: set[str] = set()  # those in the background whose work the agent is still owed
         self.sandbox_is_broken = False  # the attempt failed because the CLI's sandbox cannot start
+        self.replies: list[Reply] = []  # subagents' too. Whoever counts them takes them out
+        self.other_sessions: dict[str, None] = {}  # subagents' sessions, by the names that `Cli.session_file` takes
 
     def event(self, event: Document) -> Iterable[Event] | None:
         """The events in one JSON object from stdout. None if the object is not one of this CLI's events."""
@@ -63,6 +91,9 @@ class Reader:
     def session_record(self, record: Document) -> Iterable[Event]:
         """The events in one line that the CLI added to its session file during this attempt."""
         return ()
+
+    def subagent_record(self, session: str, record: Document) -> None:
+        """Is shown each line that one of the `other_sessions` has gained."""
 
     def complaint(self, message: str) -> Complaint:
         """Makes a complaint from an error that came as plain text."""
