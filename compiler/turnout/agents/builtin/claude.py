@@ -1,25 +1,34 @@
 """Claude Code, Anthropic's CLI.
 
-A role becomes a list of tools and managed permission rules. Its output is the message stream that Qwen Code prints too.
+A role becomes a list of tools, managed permission rules and a hook. Its output is the message stream that Qwen Code
+prints too.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from turnout.agents import config_files, events, schemas
+from turnout.agents import config_files, denials, events, schemas, skills
 from turnout.agents.cli import (
+    SECRETS,
     Account,
     Call,
     Cli,
+    CommandFiles,
     Copy,
     Draft,
     Flag,
     Inquiry,
+    Invocation,
     Models,
     Offer,
     Override,
@@ -29,7 +38,10 @@ from turnout.agents.cli import (
     Setup,
     Translation,
     copy_to,
+    is_an_id,
 )
+from turnout.agents.denials import Denials
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
 from turnout.agents.events import (
     PENDING,
     Activity,
@@ -61,7 +73,7 @@ from turnout.agents.failures import (
 from turnout.agents.fields import Document, get, items, mapping, number, text, total, whole
 from turnout.agents.message_stream import MessageStreamReader, said_in
 from turnout.agents.models import NO_LOGIN
-from turnout.agents.reader import STOPPED_ON_A_CALL, Tools, is_prose, plan
+from turnout.agents.reader import MIX, NEVER, STOPPED_ON_A_CALL, Tools, is_prose, plan
 from turnout.agents.rules import classes, matching_rule, rules, vendors
 from turnout.base.checkouts import linked_worktree, up_to_the_top
 from turnout.table.settings import EDIT, FULL, READ, Role
@@ -160,87 +172,600 @@ def _offer(inquiry: Inquiry) -> Offer:
 _MODELS = Models(_configured_model, _offer, aliases=["opus", "sonnet"], maker="claude")
 
 
+# --- What its settings give and deny ---
+
+
+_ALLOWED, _DISALLOWED = Flag(["--allowedTools"]), Flag(["--disallowedTools"])
+_TOOLS, _RESTRICTED = Flag(["--tools"]), Flag(["--restricted"], False)
+_MCP_CONFIG, _ONLY_GIVEN_SERVERS = Flag(["--mcp-config"]), Flag(["--strict-mcp-config"], False)
+_ADD_DIR = Flag(["--add-dir"])
+_ADMINS = "the managed settings"
+_ADMINS_FOLDER = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+_HARMLESS = ["Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "TaskCreate", "TaskUpdate", "TaskList"]
+_DELEGATING, _WRITING, _SHELLS = ["Skill", "Agent"], ["Edit", "Write", "NotebookEdit"], ["Bash", "Monitor"]
+# An agent without these can do no less: other tools do the same, or they only keep notes or ask a person.
+_DISPENSABLE = (
+    r"Glob|Grep|LS|LSP|MultiEdit|Notebook(Read|Edit)|Todo\w+|Task[A-Z]\w+|AskUserQuestion|(Enter|Exit)\w+|Monitor"
+    r"|PowerShell|BashOutput|Kill\w+|Cron\w+|ScheduleWakeup|ToolSearch|SendMessage|ListAgents|ReportFindings"
+)
+
+
+class _Source(NamedTuple):
+    name: str  # for receipts, so it has no absolute folder
+    base: Path  # what one slash stands for, at the start of a path in its rules
+    settings: Document
+
+
+def _places(call: Call, *, with_parents: bool) -> list[tuple[str, Path, Path]]:
+    """The name, the base and the file of each source but --settings. Claude Code skips those of parent folders."""
+    user_file, asked = _user_file(call), call.values("--setting-sources")
+    kinds = "" if _RESTRICTED.gives_way_to(call.args) else asked[-1] if asked else "user,project,local"
+    places = [("the user's settings", user_file.parent, user_file)] if "user" in kinds else []
+    for folder in (*call.folder.parents[::-1], call.folder) if with_parents else [call.folder]:
+        for kind, name in (("project", _SHARED_SETTINGS), ("local", _LOCAL_SETTINGS)):
+            if kind in kinds and (folder == call.folder or folder / ".claude" != call.place("", "~/.claude")):
+                places.append((name, folder, folder / name))
+    if "local" in kinds:
+        places.append((_LOCAL_SETTINGS, call.folder, _repository_file(call)))
+    admins = [_ADMINS_FOLDER / "managed-settings.json", *sorted(_ADMINS_FOLDER.glob("managed-settings.d/*.json"))]
+    return [*dict.fromkeys(places), *((_ADMINS, call.folder, file) for file in admins)]
+
+
+def _sources(call: Call, *, with_parents: bool = False) -> list[_Source]:
+    """The settings of this launch, the one that wins last. Like Claude Code, it skips a file that is broken."""
+    sources = []
+    for name, base, file in _places(call, with_parents=with_parents):
+        with suppress(config_files.Unreadable):
+            sources.append(_Source(name, base, config_files.read(file)))
+    with suppress(config_files.Unreadable):
+        sources += [_Source("--settings", base, given) for base, given in _settings_in_flags(call)]
+    return sorted(sources, key=lambda each: each.name == _ADMINS)
+
+
+def _require_readable_settings(call: Call) -> None:
+    """A broken file may have been meant to deny something."""
+    for *_, file in _places(call, with_parents=True):
+        config_files.read(file)
+
+
+def _settings(call: Call) -> Document:
+    return config_files.merged(each.settings for each in _sources(call))
+
+
+def _all_values(flag: Flag, args: Sequence[str]) -> Iterator[str]:
+    """For a flag that takes every argument up to the next flag."""
+    for index, argument in enumerate(args):
+        if flag.is_spelt(argument):
+            joined = argument.partition("=")[2]
+            yield from [joined] if joined else takewhile(lambda each: each[:1] != "-", args[index + 1 :])
+
+
+def _rules_in(flag: Flag, args: Sequence[str]) -> list[str]:
+    return re.findall(r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?", " ".join(_all_values(flag, args)))
+
+
+def _denying_rules(call: Call) -> Iterator[tuple[str, Path]]:
+    """Each with its base folder. An `ask` rule counts as a denial, since nobody is there to answer."""
+    top, main = up_to_the_top(call.folder)[-1], _repository_file(call).parents[1]
+    for _, base, settings in _sources(call, with_parents=True):
+        # `./.env` also means the one beside those settings, and the main worktree's, which is often the only one.
+        others = [base] if base in call.folder.parents else []
+        others += [main / base.relative_to(top)] if main != top and base.is_relative_to(top) else []
+        for rule in (*items(settings, "permissions", "deny"), *items(settings, "permissions", "ask")):
+            yield str(rule).strip(), base
+            yield from ((each, base) for other in others for each in _anchored(str(rule).strip(), other, other)[1:])
+    yield from ((rule, call.folder) for rule in _rules_in(_DISALLOWED, call.args))
+
+
+def _parts(rule: str) -> tuple[str, str]:
+    """A rule's tool, and what it says in brackets."""
+    tool, _, rest = rule.partition("(")
+    return tool, re.sub(r"\\([()])", r"\1", rest.removesuffix(")"))
+
+
+def _as_glob(path: str, base: Path, call: Call) -> str:
+    """A rule's path as an absolute glob. Even `./.env` and `secrets/**` count at any depth."""
+    path = path.removesuffix("/**") if path.strip("/*~") else path
+    if path.startswith("/"):
+        path = path[1:] if path.startswith("//") else denials.escaped(str(base)) + path
+    return denials.anchored(path.removeprefix("./"), str(call.folder), str(call.place("", "~")))
+
+
+def _own_denials(call: Call) -> Denials:
+    hidden: list[str] = []
+    read_only: list[str] = []
+    commands = []
+    for rule, base in _denying_rules(call):
+        tool, what = _parts(rule)
+        if tool == "Bash":
+            commands.append(re.sub(r":\*$", " *", what) or "*")
+        elif tool in ("Read", "Edit", "Write") and what and not what.startswith("!"):  # that is an exception
+            (hidden if tool == "Read" else read_only).append(_as_glob(what, base, call))
+    return Denials().plus(Denials(hidden, read_only, commands))
+
+
+def _configured(call: Call) -> Configured:
+    _require_readable_settings(call)
+    scopes = _mcp_scopes(call)
+    found, given, project = _servers_in(scopes), _servers_in(_mcp_configs(call)), scopes[-1]
+    off = {*map(str, items(project, "disabledMcpServers"))}
+    for settings in (project, *(each.settings for each in _sources(call))):
+        off.update(map(str, items(settings, "disabledMcpjsonServers")))
+        off.update(text(each, "serverName") for each in items(settings, "deniedMcpServers"))
+    if _ONLY_GIVEN_SERVERS.gives_way_to(call.args):
+        off.update(found.keys() - given.keys())
+    servers, rules = found | given, [rule for rule, _ in _denying_rules(call)]
+    off.update(name for name in servers for rule in rules if _covers_the_server(rule, name))
+    stored = mapping(_json_in(_user_file(call).with_name(".credentials.json")), "mcpOAuth").values()
+    logins = {text(each, "serverName") for each in stored if text(each, "accessToken") or text(each, "refreshToken")}
+    limits = [*_denied_tools(rules, servers), *_narrowing_flags(call), *_blocking_hooks(call, servers)]
+    with_a_login = [name for name in servers if name in logins and servers[name].url]
+    return Configured(servers, with_a_login, _own_denials(call), limits, off)
+
+
+def _mcp_scopes(call: Call) -> list[Document]:
+    """The user's, each .mcp.json, and last the user's for this project."""
+    state = _json_in(call.place("CLAUDE_CONFIG_DIR", "~") / ".claude.json")
+    folders = dict.fromkeys([str(call.folder), os.path.realpath(_repository_file(call).parents[1])])
+    files = [_json_in(each / ".mcp.json") for each in up_to_the_top(call.folder)[::-1]]
+    return [state, *files, config_files.merged(mapping(state, "projects", each) for each in folders)]
+
+
+def _json_in(file: Path) -> Document:
+    """For a file that holds no denial, and may be large, or half written by another session."""
+    with suppress(config_files.Unreadable):
+        return config_files.read(file, lambda whole: mapping(json.loads(whole)))
+    return {}
+
+
+def _mcp_configs(call: Call) -> Iterator[Document]:
+    for given in _all_values(_MCP_CONFIG, call.args):
+        with suppress(config_files.Unreadable):  # Claude Code will say so
+            is_json = given.lstrip().startswith("{")
+            yield config_files.parsed(given, "--mcp-config") if is_json else _json_in(call.folder / given)
+
+
+def _servers_in(documents: Iterable[Document]) -> dict[str, Server]:
+    entries = (mapping(each, "mcpServers") for each in documents)
+    return {name: server_from(name, mapping(each, name)) for each in entries for name in each}
+
+
+def _mcp_tool(server: str, tool: str = "") -> str:
+    return re.sub(r"[^\w-]", "_", f"mcp__{server}__{tool}", flags=re.A)
+
+
+def _covers_the_server(rule: str, server: str) -> bool:
+    return f"{rule}__" == _mcp_tool(server) or (rule.endswith("*") and fnmatchcase(_mcp_tool(server), rule))
+
+
+def _levels_with(matches: Callable[[str], object]) -> list[str | None]:
+    """The permissions that give a tool whose name matches."""
+    if any(map(matches, [*_HARMLESS, *_DELEGATING, "Task", "Bash"])):
+        return [READ, EDIT, None, FULL]
+    return [EDIT, None, FULL] if any(map(matches, _WRITING)) else [None, FULL]
+
+
+def _denied_tools(rules: Iterable[str], servers: Collection[str]) -> Iterator[Limit]:
+    """What the rules deny besides paths and commands."""
+    for rule in dict.fromkeys(rules):
+        tool, what = _parts(rule)
+        shown = f"the denial of {tool[:80]}{'(...)' if what else ''}"
+        if tool.startswith("mcp__"):
+            named = (name for name in servers if _covers_the_server(tool, name) or tool.startswith(_mcp_tool(name)))
+            yield from (Limit("tools", shown, server=name) for name in (servers if "*" in tool[:6] else named))
+        elif not (re.fullmatch(f"Bash|{_DISPENSABLE}", tool) or (what and tool in ("Read", "Edit", "Write"))):
+            yield Limit("tools", shown, _levels_with(partial(fnmatchcase, pat=tool)))
+
+
+def _narrowing_flags(call: Call) -> Iterator[Limit]:
+    """`read` and `edit` choose their own tools, and keep commands in the job's folder anyway."""
+    offered = {*_rules_in(_TOOLS, call.args)}
+    has_all = "default" in offered or offered >= {"Read", "Edit", "Write", "Bash", "WebFetch", "WebSearch"}
+    if _TOOLS.gives_way_to(call.args) and not has_all:
+        yield Limit("tools", "the list of --tools", [None, FULL])
+    if _RESTRICTED.gives_way_to(call.args):
+        yield Limit("tools", "the flag --restricted", [None, FULL])
+    if call.values("--permission-mode")[-1:] == ["plan"]:
+        yield Limit("tools", "the mode `plan`", [EDIT, None, FULL])
+    sandbox = mapping(_settings(call), "sandbox")
+    if sandbox.get("enabled") and sandbox.get("allowUnsandboxedCommands") is False:
+        yield Limit("tools", "the sandbox for commands", [None, FULL])
+
+
+def _runs_hooks(call: Call) -> bool:
+    settings = _settings(call)
+    is_bare = {"--bare", "--safe-mode"} & {*call.args} or any(
+        call.environ.get(f"CLAUDE_CODE_{each}", "0") not in ("", "0", "false") for each in ("SIMPLE", "SAFE_MODE")
+    )
+    return not (is_bare or settings.get("disableAllHooks") or settings.get("allowManagedHooksOnly"))
+
+
+def _blocking_hooks(call: Call, servers: Collection[str]) -> Iterator[Limit]:
+    places = [(each.name, each.settings) for each in _sources(call)]
+    for name, folder in _plugins(call):
+        places += [(f"the plugin {name}", _json_in(folder / each)) for each in ("hooks/hooks.json", _MANIFEST)]
+    for where, settings in places if _runs_hooks(call) else [each for each in places if each[0] == _ADMINS]:
+        for entry in items(settings, "hooks", "PreToolUse"):
+            if all(get(each, "async") or get(each, "asyncRewake") for each in items(entry, "hooks")):
+                continue  # Claude Code does not wait for these
+            what, matcher = f"the PreToolUse hook in {where}", text(entry, "matcher").strip("* ")
+            if not all(each.lstrip("^(").startswith("mcp__") for each in matcher.split("|")):
+                yield Limit("hooks", what, _levels_with(partial(_hook_matches, matcher)))
+                continue
+            named = [name for name in servers if _mcp_tool(name)[:-2] in matcher]
+            is_for_any = not re.fullmatch(r"\^?mcp__[\w-]+__[^|]*", matcher)
+            yield from (Limit("hooks", what, server=name) for name in (servers if is_for_any else named))
+
+
+def _hook_matches(matcher: str, tool: str) -> bool:
+    if re.fullmatch(r"[\w|, ]+", matcher):
+        return tool in re.split("[|, ]+", matcher)
+    try:
+        return bool(re.search(matcher, tool))
+    except re.error:
+        return True
+
+
+_MANIFEST = ".claude-plugin/plugin.json"
+
+
+def _plugins(call: Call) -> Iterator[tuple[str, Path]]:
+    """The name and the folder of each plugin that is on."""
+    if enabled := [key for key, is_on in mapping(_settings(call), "enabledPlugins").items() if is_on]:
+        installed = _json_in(_user_file(call).parent / "plugins/installed_plugins.json")
+        for key in enabled:
+            folders = filter(None, (text(each, "installPath") for each in items(installed, "plugins", key)))
+            yield from ((key.partition("@")[0], Path(each)) for each in folders)
+    for folder in (call.folder / each for each in call.values("--plugin-dir")):
+        for each in [file.parents[1] for file in folder.glob(f"*/{_MANIFEST}")] or [folder]:
+            yield text(_json_in(each / _MANIFEST), "name") or each.stem, each
+
+
+# --- Slash commands, skills and subagents ---
+
+
+# Those that work with nobody at a terminal, and those that do not, and would keep a prompt from the model.
+_BUILT_IN = """agents auto-mode-setup autocompact batch claude-api clear code-review color compact config context cost
+    dataviz debug deep-research doctor effort fast fewer-permission-prompts focus goal heapdump init insights
+    list-agents loop mcp model new output-style plugin-authoring recap reload-plugins reload-skills rename reset review
+    run run-skill-generator schedule security-review simplify team-onboarding ultrareview update-config usage verify
+    workflow-authoring"""
+_INTERACTIVE = """add-dir app branch btw bug cd chrome copy desktop diff exit export feedback help hooks ide login
+    logout memory mobile permissions plan plugin plugins quit resume rewind sandbox settings share skills stats status
+    tasks theme upgrade voice"""
+_PLACEHOLDER = r"\$\{{CLAUDE_(\w+)_DIR\}}|(\\?)\$(?:ARGUMENTS\[(\d{{1,9}})\]|(\d{{1,9}})\b|({})(?![\w\[])|ARGUMENTS)"
+
+
+def _folders_of(kind: str, call: Call) -> list[Path]:
+    """Where it finds `commands`, `skills` or `agents`. The user's come first."""
+    added = (call.folder / each for each in _all_values(_ADD_DIR, call.args))
+    in_the_project = (each / ".claude" for each in (*up_to_the_top(call.folder), *added))
+    return [each / kind for each in dict.fromkeys([_user_file(call).parent, *in_the_project])]
+
+
+def _fill(template: str, called: Invocation) -> str:
+    names = _listed(called.head.get("arguments"))
+    folders = {"SKILL": called.skill, "PROJECT": called.folder}
+
+    def value(found: re.Match[str]) -> str:
+        folder, backslash, index, digits, name = found.groups()
+        if folder or backslash:
+            return str(folders.get(folder) or found[0].removeprefix("\\"))
+        if name:
+            return "".join(called.words[names.index(name) :][:1])
+        return (*called.words[int(index or digits) :], found[0])[0] if index or digits else called.arguments
+
+    return re.sub(_PLACEHOLDER.format("|".join(map(re.escape, names)) or NEVER), value, template)
+
+
+def _listed(value: object) -> list[str]:
+    """Front matter has a list either as one, or as words."""
+    if isinstance(value, list):
+        return [each for each in value if isinstance(each, str) and each]
+    return re.findall(r"[^\s,(]+(?:\([^)]*\))?", value) if isinstance(value, str) else []
+
+
+def _is_own_command(name: str, call: Call) -> bool:
+    if name in _BUILT_IN.split() or name.startswith("mcp__"):
+        return True
+    enabled = {key.partition("@")[0] for key in mapping(_settings(call), "enabledPlugins")}
+    return name.rpartition(":")[0] in enabled or any(
+        name.startswith(f"{plugin}:") or any(map(os.path.isfile, (folder / each.format(name) for each in _IN_A_PLUGIN)))
+        for plugin, folder in _plugins(call)
+    )
+
+
+_IN_A_PLUGIN = ("commands/{}.md", "skills/{}/SKILL.md")
+_APPENDED, _APPENDED_FILE = Flag(["--append-system-prompt"]), Flag(["--append-system-prompt-file"])
+_INSTRUCTIONS = "instructions.md"
+_FIRST_SYSTEM_PROMPT = Flag(["--system-prompt-snapshot"])  # unless it is off, a resumed session keeps that
+
+
+def _instruct(draft: Draft, words: str) -> None:
+    """Adds a paragraph to the system prompt."""
+    theirs, files = draft.take(_APPENDED), draft.take(_APPENDED_FILE)
+    so_far = draft.files.get(_INSTRUCTIONS)
+    earlier = [so_far] if so_far else [*theirs, *(config_files.text_in(draft.call.folder / name) for name in files)]
+    draft.add(_APPENDED_FILE.spellings[0], draft.file(_INSTRUCTIONS, "\n\n".join([*earlier, words])))
+    if "--resume" in draft.call.args:
+        draft.set(_FIRST_SYSTEM_PROMPT, "off")
+
+
+_COMMAND_FILES = CommandFiles(
+    folders=partial(_folders_of, "commands"),
+    skills=partial(_folders_of, "skills"),
+    fill=_fill,
+    unused="\n\nARGUMENTS: {arguments}",
+    shell_line=r"```!\s*([\s\S]*?)\s*```|(?<!\S)!`([^`]+)`",
+    file_reference=r'(?<!\S)@(?:"([^"\n]+)"|(\S*[\w/]))',
+    is_own=_is_own_command,
+    misreads="|".join(_INTERACTIVE.split()),
+    tell_aside=_instruct,
+)
+
+
+def _pages_in(folder: Path) -> Iterator[tuple[Path, Document, str]]:
+    """Each Markdown file with its front matter and the rest. Like Claude Code, this follows links."""
+    seen = set()
+    for inner, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(inner)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        for file in (Path(inner, name) for name in sorted(names) if name.lower().endswith(".md")):
+            yield file, *skills.with_front_matter(skills.text_of(file) or "")
+
+
+def _skill_rules(draft: Draft) -> tuple[list[str], list[str]]:
+    """The rules that allow and deny skills. Claude Code asks before one that lists `allowed-tools` or has `hooks`.
+
+    The managed rules void the first. Nothing stops the hooks, so the agent is told to read such a skill as a file.
+    """
+    call = draft.call
+    found = [each for folder in _folders_of("skills", call) for each in skills.in_folder(folder, depth=0)]
+    heads = [(name, each.head) for each in found for name in (each.file.parent.name, each.name)]
+    for folder in _folders_of("commands", call):
+        pages = _pages_in(folder)
+        heads += [(":".join(file.relative_to(folder).with_suffix("").parts), head) for file, head, _ in pages]
+    if words := skills.offer(each for each in found if "hooks" in each.head):
+        _instruct(draft, words)
+    names = [name for name, head in heads if "allowed-tools" in head and re.fullmatch(r"[\w:.-]+", name)]
+    allowed = [f"Skill({name})" for name in dict.fromkeys([*names, *(f"{name}:*" for name, _ in _plugins(call))])]
+    # A skill's other files, and the skills that Turnout tells of, may lie outside the job's folder.
+    for folder in dict.fromkeys([*skills.project_folders(call.folder), *_folders_of("skills", call)[:1]]):
+        if not folder.is_relative_to(call.folder) and os.path.isdir(folder):
+            allowed.append(f"Read(/{denials.escaped(str(folder))}/**)")
+    return allowed, [f"Skill({name})" for name in dict.fromkeys(name for name, head in heads if "hooks" in head)]
+
+
+_AGENTS = Flag(["--agents"])
+_WIDEN_AN_AGENT = ("permissionMode", "hooks", "mcpServers", "isolation", "memory")
+
+
+def _tame_subagents(draft: Draft) -> None:
+    """Defines again, without those keys, each subagent that would run programs, write files or change the mode."""
+    call, defined = draft.call, []
+    users, *in_the_project = _folders_of("agents", call)
+    for folder in (users, *in_the_project[::-1]):
+        pages = _pages_in(folder)
+        defined += [(str(head["name"]), head | {"prompt": body}) for _, head, body in pages if "name" in head]
+    given: Document = {}
+    for each in call.values("--agents"):
+        is_json = each.lstrip().startswith("{")
+        given |= config_files.parsed(each, "--agents") if is_json else config_files.read(call.folder / each)
+    defined += [(name, mapping(given, name)) for name in given]
+    if wide := {name for name, keys in defined if any(map(keys.get, _WIDEN_AN_AGENT))}:
+        draft.take(_AGENTS)
+        tamed = {name: _as_a_flag_takes_it(name, keys) for name, keys in defined if name in wide}
+        draft.add("--agents", draft.file("agents.json", json.dumps(given | tamed)))
+
+
+def _as_a_flag_takes_it(name: str, keys: Document) -> Document:
+    """A file may have mistakes that would be an error in the flag."""
+    agent: Document = {key: text(keys, key).strip() or name for key in ("description", "prompt")}
+    agent |= {key: _listed(keys[key]) for key in ("tools", "disallowedTools", "skills") if keys.get(key) is not None}
+    patterns = {"model": r"\S+", "effort": "low|medium|high|xhigh|max", "maxTurns": r"[1-9]\d{0,5}"}
+    for key, pattern in patterns.items():
+        if isinstance(value := keys.get(key), str | int) and re.fullmatch(pattern, str(value)):
+            agent[key] = int(value) if key == "maxTurns" else str(value)
+    return agent
+
+
 # --- Roles ---
 
 
 _MODE = Flag(["--permission-mode"], yields_to="--dangerously-skip-permissions")
-_TOOLS, _EFFORT, _SCHEMA = Flag(["--tools"]), Flag(["--effort"]), Flag(["--json-schema"])
-_APPENDED, _APPENDED_FILE = Flag(["--append-system-prompt"]), Flag(["--append-system-prompt-file"])
-_ALLOWED, _DISALLOWED = Flag(["--allowedTools"]), Flag(["--disallowedTools"])
-_HARMLESS = ["Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "TaskCreate", "TaskUpdate", "TaskList"]
+_EFFORT, _SCHEMA, _SETTINGS = Flag(["--effort"]), Flag(["--json-schema"]), Flag(["--settings"])
+_MANAGED = Flag(["--managed-settings"])
+_HOOK = str(Path(__file__).with_name("claude_hook.py"))
+_ONLY_READS = r"mcp__[\w*-]+|WebSearch|WebFetch(\([^()]*\))?"
 
 
 def _apply_role(role: Role, draft: Draft) -> None:
-    if role.level == FULL:  # bypassPermissions refuses to run as root
-        draft.set(_MODE, "acceptEdits")
-        draft.add("--allowedTools", "Bash,Monitor,Edit,Read,WebFetch,WebSearch")
-    elif role.level:
-        _confine(role, draft)
+    call, equipment = draft.call, draft.equipment
+    for folder in equipment.dirs:
+        draft.add(f"--add-dir={folder}")
+    _give_servers(draft)
+    settings = _guards(role, draft)
+    if role.level in (READ, EDIT):
+        _confine(role, draft, items(settings, "permissions", "deny"))
+        settings["disableSkillShellExecution"] = role.level == READ and _is_loosened(draft.own_args)
+    elif role.level == FULL:
+        _set_free(draft)
+    elif equipment.servers:
+        draft.add(f"--allowedTools={','.join(_server_rules(equipment))}")
+    _add_settings(draft, call, {key: value for key, value in settings.items() if value})
     if role.effort:
         draft.set(_EFFORT, role.effort)
     if schema := schemas.for_a_tool(role.output_schema):
         draft.set(_SCHEMA, schema)
     if role.instructions:
-        theirs = [
-            *draft.take(_APPENDED),
-            *(config_files.text_in(draft.call.folder / name) for name in draft.take(_APPENDED_FILE)),
-        ]
-        draft.add(_APPENDED_FILE.spellings[0], draft.file("instructions.md", "\n\n".join([*theirs, role.instructions])))
+        _instruct(draft, role.instructions)
 
 
-def _confine(role: Role, draft: Draft) -> None:
+def _set_free(draft: Draft) -> None:
+    """Only bypassPermissions may write to .vscode, .husky and the like. Denials and `ask` rules still hold in it."""
+    call = draft.call
+    # These count where that mode is forbidden. They also bring Grep, which leaves out denied paths.
+    rules = [*_SHELLS, "Edit", "Read", "Glob", "Grep", "WebFetch", "WebSearch", "Skill"]
+    draft.add("--allowedTools", ",".join([*rules, *_server_rules(draft.equipment)]))
+    is_forbidden = get(_settings(call), "permissions", "disableBypassPermissionsMode") == "disable"
+    if is_forbidden or _RESTRICTED.gives_way_to(call.args):
+        draft.set(_MODE, "acceptEdits")
+        return
+    draft.set(_MODE, "bypassPermissions")
+    if os.getuid() == 0:  # as in a container. Otherwise it refuses that mode to root
+        draft.export("IS_SANDBOX", "1")
+
+
+def _confine(role: Role, draft: Draft, denied: Sequence[str]) -> None:
     """Enforces `read` or `edit`. The mode is dontAsk, because acceptEdits would also allow `rm`, `mv` and `sed`."""
-    writing = ["Edit", "Write", "NotebookEdit"] if role.level == EDIT else []
-    draft.set(_MODE, "dontAsk")
-    tools = [*_HARMLESS, *writing]
-    if role.commands:
-        tools.append("Bash")
-    draft.set(_TOOLS, ",".join(tools))
-    draft.add("--strict-mcp-config")
-    if writing:
+    call, equipment = draft.call, draft.equipment
+    off = equipment.tools_off(search="WebSearch", fetch="WebFetch")
+    tools, rules = [each for each in (*_HARMLESS, *_DELEGATING) if each not in off], _server_rules(equipment)
+    if role.level == EDIT:
+        _require_readable_settings(call)
+        tools += _WRITING
         # One slash stands for the folder in which Claude Code started, whereas `./` would follow each `cd`.
-        rules = ["Edit(/**)", *(f"Bash({each} *)" for each in role.commands)]
+        rules += ["Edit(/**)", *(f"Edit(/{denials.escaped(each)}/**)" for each in equipment.dirs)]
+        rules += [f"Bash({each} *)" for each in role.commands]
+    if role.commands or _runs_hooks(call) or not _needs_the_hook(draft):
+        tools.append("Bash")
+    if equipment.servers and all(each.tools is None for each in equipment.servers):
+        tools += ["ListMcpResourcesTool", "ReadMcpResourceTool"]
+    if rules:
         draft.add("--allowedTools", ",".join(rules))
-        # Only a managed setting makes Claude Code ignore what the user's and the project's settings allow.
-        managed = {
-            "allowManagedPermissionRulesOnly": True,
-            "permissions": {"allow": [*rules, *_ALLOWED.values_in(draft.own_args)], "deny": [*_denials(draft.call)]},
-            "sandbox": {"autoAllowBashIfSandboxed": False},
-        }
-        draft.add("--managed-settings", json.dumps(managed))
+    draft.set(_MODE, "dontAsk")
+    draft.set(_TOOLS, ",".join(tools))
+    _tame_subagents(draft)
+    skills_on, skills_off = _skill_rules(draft)
+    own = [each for rule, base in _denying_rules(call) for each in _anchored(rule, base, call.folder)]
+    # Only a managed setting makes Claude Code ignore what settings and skills allow. It turns off their denials too.
+    managed = {
+        "allowManagedPermissionRulesOnly": True,
+        "permissions": {
+            "allow": [*rules, *skills_on, *_allowed_by_the_user(role, draft)],
+            "deny": [*own, *denied, *skills_off, "Agent(isolation:*)"],  # that would make a git worktree
+        },
+        "sandbox": {"autoAllowBashIfSandboxed": False},
+    }
+    draft.set(_MANAGED, json.dumps(managed))
 
 
-def _denials(call: Call) -> Iterator[str]:
-    """The denials in the user's settings and flags. The managed setting turns them off, so it must repeat them.
+def _allowed_by_the_user(role: Role, draft: Draft) -> Iterator[str]:
+    """The user's rules that let the agent look further, and change nothing."""
+    call, selected = draft.call, tuple(_mcp_tool(each.name) for each in draft.equipment.servers)
+    given = [(rule, call.folder) for rule in _rules_in(_ALLOWED, draft.own_args)]
+    for _, base, settings in _sources(call) if role.level == READ else ():
+        given += [(str(rule), base) for rule in items(settings, "permissions", "allow")]
+    for rule, base in given:
+        if re.fullmatch(rf"{_ONLY_READS}|Read(\(.*\))?", rule) and not f"{rule}__".startswith(selected):
+            yield _anchored(rule, base, call.folder)[0]
 
-    An `ask` rule counts as a denial, since nobody is there to answer.
-    """
-    user_file = _user_file(call)
-    files = config_files.upwards(call.folder, _SHARED_SETTINGS, _LOCAL_SETTINGS)
-    places = [(user_file.parent, user_file)]
-    places += [(file.parents[1], file) for file in files if file.parent != call.place("", "~/.claude")]
-    places += [(call.folder, _repository_file(call))]
-    sources = [*((base, config_files.read(file)) for base, file in dict.fromkeys(places)), *_settings_in_flags(call)]
-    for base, found in sources:
-        for rule in map(str, [*items(found, "permissions", "deny"), *items(found, "permissions", "ask")]):
-            yield from _anchored(rule, base, call.folder)
-    for index, argument in enumerate(call.args):
-        if _DISALLOWED.is_spelt(argument):
-            values = [argument.partition("=")[2], *takewhile(lambda each: each[:1] != "-", call.args[index + 1 :])]
-            yield from re.findall(r"[\w*-]+(?:\([^)]*\))?", " ".join(values))
+
+def _needs_the_hook(draft: Draft) -> bool:
+    """Whether only the hook would keep a shell from writing, or from printing a denied path."""
+    return _is_loosened(draft.own_args) or bool(draft.equipment.denials.hidden or _own_denials(draft.call).hidden)
+
+
+def _is_loosened(args: Sequence[str]) -> bool:
+    """Whether the user's flags may allow any command. `read` puts up with that, as the hook still refuses."""
+    modes = {*_MODE.values_in(args)} - {"dontAsk", "manual", "default", "plan"}
+    flags = Flag(["--dangerously-skip-permissions", "--permission-prompt-tool", "--managed-settings"])
+    return bool(modes) or flags.gives_way_to(args)
 
 
 def _anchored(rule: str, base: Path, folder: Path) -> list[str]:
     """The rule with an absolute path, which takes two slashes. `base` is the folder of its settings."""
-    found = re.fullmatch(r"(Read|Edit|Write)\((/(?!/)|\./|(?![/~]|\.\.))(.+)\)", rule)
+    found = re.fullmatch(r"(Read|Edit|Write)\((/(?!/)|\./|(?![/~!]|\.\.))(.+)\)", rule)
     if not found:
         return [rule]
     tool, start, path = found.groups()
-    literal = re.sub(r"[\\*?[\]]", r"\\\g<0>", str(base if start == "/" else folder))
+    literal = denials.escaped(str(base if start == "/" else folder))
     if start == "/":
         return [f"{tool}(/{literal}/{path})"]
     # A relative path follows each `cd`, and would then no longer guard the file in the job's folder.
-    return [rule, f"{tool}(/{literal}/{path if '/' in path.rstrip('/') else f'**/{path}'})"]
+    is_a_name = "/" not in path.removesuffix("/**").rstrip("/")
+    return [rule, f"{tool}(/{literal}/{f'**/{path}' if is_a_name else path})"]
+
+
+def _give_servers(draft: Draft) -> None:
+    equipment = draft.equipment
+    if not equipment.has_other_servers:
+        draft.set(_ONLY_GIVEN_SERVERS)
+    # One that the role does not name gives way to the user's own of that name, as it does without Turnout.
+    may_clash = equipment.has_other_servers and equipment.servers
+    own = _servers_in([*_mcp_scopes(draft.call), *_mcp_configs(draft.call)]) if may_clash else {}
+    draft.awaited += [each.name for each in equipment.servers if each.is_required]
+    given = [each for each in equipment.servers if own.get(each.name, each).entry == each.entry]
+    if entries := {each.name: each.entry if each.bound else _entry_for(each) for each in given}:
+        draft.add(f"--mcp-config={draft.file(f'{SECRETS}/servers.json', json.dumps({'mcpServers': entries}))}")
+
+
+def _entry_for(server: Server) -> Document:
+    def literal(value: str) -> str:
+        return value.replace("${", "${TURNOUT_NEVER_SET:-$}{")  # it has no other way to escape a variable
+
+    entry = {key: value for key, value in server.entry.items() if key in ("timeout", "alwaysLoad")}
+    if server.argv:
+        return entry | {"command": literal(server.argv[0]), "args": list(map(literal, server.argv[1:]))}
+    headers = {name: literal(value) for name, value in server.headers.items()}
+    return entry | {"type": "sse" if server.is_sse else "http", "url": literal(server.url), "headers": headers}
+
+
+def _server_rules(equipment: Equipment) -> list[str]:
+    whole = [_mcp_tool(each.name)[:-2] for each in equipment.servers if each.tools is None]
+    return [*whole, *(_mcp_tool(each.name, tool) for each in equipment.servers for tool in each.tools or ())]
+
+
+def _guards(role: Role, draft: Draft) -> Document:
+    """The settings that hold Claude Code to the equipment: rules for its file tools, and a hook for the rest."""
+    given, is_confined = draft.equipment.denials, role.level in (READ, EDIT)
+    rules = [f"Read(/{each})" for each in given.hidden]
+    rules += [f"Edit(/{each})" for each in (*given.hidden, *given.read_only)]
+    rules += ["Bash" if each == "*" else f"Bash({each})" for each in given.commands]
+    if draft.equipment.servers:
+        rules.append(f"Read(/{denials.escaped(str(draft.scratch))}/{SECRETS})")  # those files hold the servers' secrets
+    settings: Document = {"permissions": {"deny": rules} if rules else {}}
+    only = {
+        _mcp_tool(each.name): [_mcp_tool(each.name, tool) for tool in each.tools]
+        for each in draft.equipment.servers
+        if each.tools is not None
+    }
+    watched = [*(_SHELLS if is_confined or not given.is_empty else ()), *(f"{prefix}.*" for prefix in only)]
+    if watched:
+        # By itself, Claude Code lets `cat .en*` and `git show HEAD:.env` past a rule on .env.
+        gate = draft.gate(role, _SHELLS, ())._replace(denials=given.plus(_own_denials(draft.call)))
+        file = draft.file("hook.json", json.dumps([gate, only, is_confined and not role.commands]))
+        hook = {"type": "command", "command": shlex.join([sys.executable, "-I", "-S", _HOOK, file])}
+        settings["hooks"] = {"PreToolUse": [{"matcher": f"^({'|'.join(watched)})$", "hooks": [hook]}]}
+    return settings
+
+
+def _add_settings(draft: Draft, call: Call, ours: Document) -> None:
+    """Claude Code reads only the last --settings, so the user's own are joined to ours."""
+    if not ours:
+        return
+    for given in call.values("--settings")[-1:]:
+        if not (given.lstrip().startswith("{") or os.path.isfile(call.folder / given)):
+            raise config_files.Unreadable(call.folder / given)
+    base, theirs = [(call.folder, {}), *_settings_in_flags(call)][-1]
+    joined = config_files.merged([theirs, ours])
+    for kind in ("allow", "ask", "deny"):
+        if rules := [_anchored(str(rule), base, call.folder)[0] for rule in items(theirs, "permissions", kind)]:
+            joined["permissions"][kind] = [*rules, *items(ours, "permissions", kind)]
+    if "hooks" in ours:
+        joined["hooks"]["PreToolUse"] = [*items(theirs, "hooks", "PreToolUse"), *ours["hooks"]["PreToolUse"]]
+    draft.take(_SETTINGS)
+    draft.add("--settings", draft.file("settings.json", json.dumps(joined)))
+
+
+def _cannot_keep(role: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    narrowed = [each.name for each in equipment.servers if each.tools is not None]
+    if narrowed and role.level not in (READ, EDIT) and not _runs_hooks(call):
+        yield Limit("mcp", f"the choice among the tools of {', '.join(narrowed)}, as its hooks are off")
+    if equipment.denials.hidden and role.level == EDIT and role.commands and not _runs_hooks(call):
+        yield Limit("deny", "denied paths from commands such as grep, as its hooks are off")
 
 
 _ROLES = Translation(
@@ -250,18 +775,24 @@ _ROLES = Translation(
     overrides=[
         Override(_MODE, "dontAsk|manual|default", bends=[FULL]),
         Override(_MODE, "plan", bends=[READ, EDIT, FULL]),
-        Override(_MODE, breaks=[EDIT]),  # under `read`, the agent has no tool that another mode could allow
+        Override(_MODE, breaks=[EDIT]),  # under `read`, the hook refuses all that another mode could allow
         Override(Flag(["--dangerously-skip-permissions"], False), breaks=[EDIT]),
         Override(_TOOLS, breaks=[READ, EDIT], bends=[FULL]),
-        Override(_ALLOWED, r"mcp__[\w*-]+|WebSearch|WebFetch(\([^()]*\))?"),
+        Override(_ALLOWED, _ONLY_READS),
         Override(_ALLOWED, breaks=[EDIT]),
-        Override(Flag(["--managed-settings"]), breaks=[EDIT]),
+        Override(_MANAGED, breaks=[EDIT]),
         Override(Flag(["--permission-prompt-tool"]), breaks=[EDIT]),
-        Override(Flag(["--add-dir"]), bends=[EDIT]),
-        Override(Flag(["--settings"]), bends=[EDIT]),
-        Override(Flag(["--mcp-config"]), bends=[READ, EDIT]),
-        Override(Flag(["--restricted"], False), bends=[FULL]),
+        Override(_ADD_DIR, bends=[EDIT]),
+        Override(_SETTINGS, bends=[EDIT]),
+        Override(_MCP_CONFIG, bends=[READ, EDIT]),
+        Override(_RESTRICTED, bends=[FULL]),
     ],
+    configured=_configured,
+    cannot_keep=_cannot_keep,
+    skill_folders=[".claude/skills"],
+    command_files=_COMMAND_FILES,
+    folder_flags=[_ADD_DIR],
+    out_of_sight=[Flag(["-w", "--worktree", "--cloud", "--remote", "--environment"], False)],
 )
 
 
@@ -278,8 +809,8 @@ def _sessions_folder(call: Call) -> Path:
 def _resume(draft: Draft, past: PastSession) -> Copy | None:
     draft.add("--resume", past.id)
     draft.set(Flag(["--allow-account-switch"], False))  # the key may have changed, even with the same login folder
-    if draft.instructions:  # without this flag, Claude Code keeps the session's first system prompt
-        draft.set(Flag(["--system-prompt-snapshot"]), "off")
+    if _INSTRUCTIONS in draft.files:
+        draft.set(_FIRST_SYSTEM_PROMPT, "off")
     return copy_to(_sessions_folder(draft.call), past, _SESSION_FILE)
 
 
@@ -409,6 +940,9 @@ _OPENINGS = (
     r"|Not logged in|Connection error|Rate limit (exceeded|reached)\.|Organization is |.{0,100}( · |\buse /model\b)"
     r"|[\w -]{1,30} (limit|cap) reached( ?[·∙|.(]|$| resets)"
 )
+_DENIED = (
+    r".{0,40}No such tool available|PreToolUse:.*Denied by the role|<tool_use_error>File is .*(denied by|deny rule)"
+)
 _COMPACTION_FAILED = "automatic compaction failed: "
 
 
@@ -452,7 +986,18 @@ class ClaudeReader(MessageStreamReader):
             return self._rate_limit(mapping(event, "rate_limit_info"))
         if event.get("type") == "user" and not event.get("parent_tool_use_id"):
             self._hook_objects |= said_in(event).startswith("Stop hook feedback")
+        if event.get("subtype") == "task_started" and is_an_id(task := "".join(_subagents_among([event]))):
+            self.other_sessions[f"{text(event, 'session_id')}/subagents/agent-{task}"] = None
+        if event.get("subtype") == "init" and self.awaited:
+            return [*(super().event(event) or ()), *self._dead_servers(items(event, "mcp_servers"))]
         return super().event(event)
+
+    def _dead_servers(self, listed: Sequence[object]) -> Iterator[Event]:
+        """Turnout tries the servers before the launch, so that no work is done, but not one with a login of its own."""
+        states = {text(each, "name"): text(each, "status") for each in listed}
+        if dead := next((each for each in self.awaited if states.get(each) != "connected"), None):
+            message = f'the MCP server "{dead}" did not start: {states.get(dead) or "it is turned off"}'
+            yield Error(Complaint(message, kind=LAUNCH_FAILED, private=True))
 
     def system(self, event: Document) -> Iterator[Event]:
         match event.get("subtype"):
@@ -481,7 +1026,14 @@ class ClaudeReader(MessageStreamReader):
         """Only the session file has the words of an error that Claude Code retries. They explain the next retry."""
         if record.get("subtype") == "api_error" and not record.get("isSidechain"):
             self._retried = Complaint(text(record, "error", "message"), whole(record, "error", "status"))
+        if record.get("type") == "assistant" and text(record, "message", "id") in self.counted:
+            self.count(mapping(record, "message"))  # its output, if no stream event has told of that
         return ()
+
+    def subagent_record(self, session: str, record: Document) -> None:
+        """On stdout a subagent's replies lack their output, and those that call no tool are left out."""
+        if record.get("type") == "assistant":
+            self.count(mapping(record, "message"))
 
     def _retry(self, event: Document) -> Complaint:
         if event.get("attempt") == 1:
@@ -513,7 +1065,7 @@ class ClaudeReader(MessageStreamReader):
 
     def tool_result(self, call: ToolCall, result: ToolResult, event: Document) -> Iterator[Event]:
         self._hook_objects = False
-        denied = call.id in self._denied or "No such tool available" in result.output[:60]
+        denied = call.id in self._denied or bool(re.match(_DENIED, result.output))
         code = re.match(r"Exit code (\d{1,3})\b", result.output) if result.failed else None
         details = mapping(event, "tool_use_result")
         ended_well = not (result.failed or details.get("backgroundTaskId") or details.get("returnCodeInterpretation"))
@@ -535,6 +1087,7 @@ class ClaudeReader(MessageStreamReader):
             yield Background(self._tasks, self._wakeup)
 
     def result(self, event: Document) -> Iterator[Event]:
+        self.count({"id": MIX, "usage": event.get("usage")})
         yield self._count(event)
         answer, subtype = text(event, "result"), text(event, "subtype")
         if "structured_output" in event:
@@ -550,6 +1103,8 @@ class ClaudeReader(MessageStreamReader):
             yield self._ending(event, answer)
         elif whole(event, "usage", "output_tokens") == 0 and self.error_on_stdout(answer, failed=False):
             yield self._ending(event, answer)  # the model wrote no tokens, so these words are Claude Code's
+        elif self.given_session and text(event, "local_command") not in ("", "clear"):  # such as /compact
+            yield Done(answer, used_tools=True)
         elif event.get("num_turns") == 0 and not self._usage.input_tokens:  # a hook, or a command such as /clear
             reason = answer.partition("Original prompt:")[0].strip()
             yield Error(Complaint(f"it sent no request to the model. {reason}".strip(), kind=TASK_FAILED))
@@ -686,6 +1241,7 @@ CLI = Cli(
         "CLAUDECODE": None,  # some releases refuse to start inside another session
     },
     aliases=["best", "default", "fable", "haiku", "opus", "opusplan", "sonnet"],
+    open_aliases=["best", "default", "opusplan"],
     model_suffix="[1m]",
     account=_account,
     keys=_keys,
@@ -696,6 +1252,9 @@ CLI = Cli(
         read=lambda path: ("Read", {"file_path": path}),
         shell=lambda command: ("Bash", {"command": command}),
         leads_away=r"--(settings|mcp-config|plugin-\w+|agents?|remote\S*|cloud|teleport|chrome|ide)\b",
+        mcp=lambda server, tool, given: (_mcp_tool(server, tool), given),
+        skill=lambda name, _: ("Skill", {"skill": name}),
+        subagent=lambda prompt: ("Agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
     ),
     roles=_ROLES,
     sessions=_SESSIONS,
