@@ -1,9 +1,11 @@
-"""The hook that holds Codex to an `edit` role's commands and the user's rules. Its sandbox would run any command.
+"""The hook that holds Codex to a role's commands and denials, and to the user's rules.
 
-It adds to `agents/gate.py` what only Codex needs: commands that read, here-documents, the lock on `.git`, and `.rules`.
+Its sandbox would run any command. This adds to `agents/gate.py` what only Codex needs: commands that read, the lock on
+`.git`, `.rules`, and a check of searches where there is no sandbox.
 The argument is a file with `Limits`, and the event comes on stdin. Exit code 2 refuses a call, and stderr says why.
 """
 
+import glob
 import json
 import os
 import re
@@ -16,10 +18,22 @@ from typing import Any, NamedTuple
 if __name__ == "__main__":  # it runs with no site-packages, to start fast
     sys.path.append(os.path.normpath(f"{__file__}/../../../.."))
 
-from turnout.agents.gate import Gate, Refused, commands_in, files_of
+from turnout.agents.denials import Denials, escaped
+from turnout.agents.gate import Gate, files_of
+from turnout.agents.shell import (
+    REVIEWS,
+    Refused,
+    commands_in,
+    is_a_review,
+    likely_commands,
+    may_become_an_option,
+    without_here_documents,
+    writes_to_git,
+)
 
 GREETING = "Turnout checks each command of this session."
-REFUSED = "Turnout refused "  # then "running" or "changing", and the command or the files as a JSON string
+REFUSED = "Turnout refused "  # then the tool's verb, and the command or the files as a JSON string
+_VERBS = {"Bash": "running", "apply_patch": "changing", "view_image": "reading"}
 
 # Codex has no tool that reads a file, so commands that only read are always allowed.
 _ONLY_READ = """basename cat cd cmp comm cut diff dirname du echo false grep head jq ls nl pwd readlink realpath sleep
@@ -34,68 +48,38 @@ _READ_UNLESS = {
     "test": r"-v",
     "uniq": r"(?!-[a-z]+$)",  # it writes to its second file
 }
-_GIT_READS = (
-    r"(blame|cat-file|check-ignore|describe|diff|grep|log|ls-files|ls-tree|merge-base|rev-list|rev-parse|shortlog|show"
-    r"|show-ref|status|stash list|stash show|worktree list)( .*)?"
-    r"|(branch|remote|tag)( (-[arv]+|--all|--list|--show-current))*"
-)
-_GIT_WRITES_WITH = r"--o[up]|-[a-zA-Z]*O"  # --output, and grep's --open-files-in-pager
+# These can name a program for git to start.
+_SETS_GITS_VARIABLES = r"(?:^|[\s;&|(`])(GIT_(?!PAGER=cat\s)\w+|HOME|XDG_CONFIG_HOME)="
 _ADDRESS = r"(\d+|\$|/[^/\\\[\n]*/)"
 _SED_PRINTS = rf"(\s*({_ADDRESS}(,\+?{_ADDRESS})?)?([pqd=]|s/[^/\\\[\n]*/[^/\\\n]*/[gp]*)\s*(;|$))+"
-# A here-document, or else quoted text, in which `<<` means nothing.
-_HERE_DOCUMENT = (
-    r"""'[^']*'|"(?:[^"\\]|\\[\s\S])*+"|\\[\s\S]"""
-    r"""|<< ?(['"]?)(\w+)\1((?: [^\n'"\\<]*)?)\n((?:.*\n)*?)\2(?=\n|\Z)"""
-)
 
 
 class Limits(NamedTuple):
-    commands: Sequence[str] | None = None  # None under `read`, where the sandbox alone keeps the role
-    folders: Sequence[str] = ()
+    commands: Sequence[str] | None = None  # None unless the role is `edit`
+    folders: Sequence[str] | None = None
     # The sandbox may write to these paths, which do not exist. Linking each to its git folder unlocks that folder.
     latches: Mapping[str, str] = {}
     # The command that judges the words after it by the user's rules, and its PATH. Empty if no rule refuses anything.
     judge: Sequence[str] = ()
     path: str = ""
+    denials: Denials = Denials()
+    is_a_reader: bool = False
+    checks_searches: bool = False  # there is no sandbox to keep them from a hidden file
+    in_sight: Sequence[str] = ()  # the hidden files that the sandbox lets a command read
 
 
-def writes_to_git(words: Sequence[str]) -> bool:
-    return words[0] == "git" and not re.fullmatch(_GIT_READS, " ".join(_after_gits_options(words[1:])), re.S)
-
-
-def _after_gits_options(arguments: Sequence[str]) -> Sequence[str]:
-    while arguments and arguments[0] in ("-C", "--no-pager"):
-        arguments = arguments[2 if arguments[0] == "-C" else 1 :]
-    return arguments
-
-
-def _without_here_documents(line: str) -> str:
-    def dropped(found: re.Match[str]) -> str:
-        quote, delimiter, rest_of_the_line, body = found.groups()
-        is_only_text = delimiter and (quote or not set(body) & set("$`\\"))
-        return f" {rest_of_the_line}" if is_only_text else found[0]
-
-    return re.sub(_HERE_DOCUMENT, dropped, line)
-
-
-def _only_reads(quoted: Sequence[str]) -> bool:
-    program, *arguments = words = shlex.split(" ".join(quoted))
+def _only_reads(quoted: Sequence[str], denials: Denials) -> bool:
+    program, *arguments = shlex.split(" ".join(quoted))
     if program in _ONLY_READ:
         return True
-    if any(map(_may_become_an_option, quoted)):
+    if any(map(may_become_an_option, quoted)):
         return False
     if program == "git":
-        return not writes_to_git(words) and not any(re.match(_GIT_WRITES_WITH, each) for each in arguments)
+        return is_a_review(quoted, hides_files=bool(denials.hidden))
     if program == "sed":
         script, *files = [each for each in arguments if not re.fullmatch("-[nEr]+", each)] or [""]
         return bool(re.fullmatch(_SED_PRINTS, script)) and not any(each.startswith("-") for each in files)
     return program in _READ_UNLESS and not any(re.match(_READ_UNLESS[program], each) for each in arguments)
-
-
-def _may_become_an_option(word: str) -> bool:
-    """Whether the shell would expand a variable or braces, and so pass an argument that was not checked."""
-    expanded = re.sub(r"""'[^']*'|\\.|"(?:[^"\\$]|\\.|\$(?="))*"|("(?:[^"\\]|\\.)*")""", r"\1", word)
-    return "$" in expanded or ("{" in expanded and "," in expanded and shlex.split(word)[0].startswith(("-", "{")))
 
 
 def _what_is_allowed(limits: Limits) -> str:
@@ -106,11 +90,24 @@ def _what_is_allowed(limits: Limits) -> str:
     )
 
 
+def _greeting(limits: Limits) -> str:
+    said, (hidden, read_only, commands) = [GREETING], limits.denials
+    if limits.commands is not None:
+        said.append(f"{_what_is_allowed(limits)} A listed git command can write to .git, with no escalation.")
+    for verb, patterns in (("read or change", hidden), ("change", read_only), ("run", commands)):
+        said += [f"You may not {verb} these: {', '.join(patterns)[:2000]}."] if patterns else []
+    if hidden:
+        said.append(
+            "Git may take such a file for changed, or fail on it. Leave it out, as in `git diff -- . ':!NAME'`."
+        )
+    return " ".join(said)
+
+
 def _check_their_rules(line: str, limits: Limits) -> None:
     """A rule that asks counts as a refusal, since nobody is there to answer."""
     import subprocess  # imported here, as most calls do not need it
 
-    for words in (each.words for each in commands_in(_without_here_documents(line)) if each.words):
+    for words in (each.words for each in commands_in(without_here_documents(line)) if each.words):
         argv, environ = [*limits.judge, *shlex.split(" ".join(words))], {**os.environ, "PATH": limits.path}
         try:
             judged = subprocess.run(argv, env=environ, input=b"", capture_output=True, timeout=60, check=True)
@@ -121,22 +118,64 @@ def _check_their_rules(line: str, limits: Limits) -> None:
             raise Refused(f"a .rules file forbids `{words[0]}` with these arguments, or asks for approval.")
 
 
-def _check(tool: str, given: str, cwd: str, limits: Limits) -> None:
-    paths = Gate(limits.folders, None, ["Bash"], ["apply_patch"])
+def _check_any_line(line: str, cwd: str, limits: Limits) -> None:
+    """What holds at every level, whatever the line's syntax."""
+    limits.denials.check_line(line, cwd)
+    for words in (each.words for each in likely_commands(line) if each.words):
+        program = os.path.basename(words[0])
+        if program == "cd":
+            cwd = os.path.join(cwd, os.path.expanduser(words[-1]))
+        elif program in ("apply_patch", "applypatch"):
+            _check_files("apply_patch", line, cwd, limits)
+        elif program == "git" and limits.is_a_reader:
+            is_a_plain_one = _only_reads(["git", *map(shlex.quote, words[1:])], limits.denials)
+            if not is_a_plain_one or re.search(_SETS_GITS_VARIABLES, line):
+                raise Refused(f"git may only read, as in {', '.join(REVIEWS)}, with plain options and no setting.")
+        elif limits.checks_searches:
+            _check_search([program, *words[1:]], cwd, limits.denials)
+        elif limits.in_sight and program != "git":  # out here, git could start a program that the agent has named
+            _check_search([program, *words[1:]], cwd, Denials(list(map(escaped, limits.in_sight))))
+
+
+def _check_search(words: list[str], cwd: str, denials: Denials) -> None:
+    """Runs a search for its files' names alone, to see whether it would print from a hidden one."""
+    start = words.index("grep") + 1 if words[0] == "git" and "grep" in words else 1
+    if not re.fullmatch("rg|[ef]?grep", words[start - 1]):
+        return
+    import subprocess
+
+    if words[0] in ("rg", "git") and not _only_reads(list(map(shlex.quote, words)), Denials()):
+        raise Refused("search with no option that starts a program.")
+    given = [each for each in words[start:] if not re.fullmatch("--json|--count|-c", each)]
+    expanded = [name for each in given for name in (glob.glob(each, root_dir=cwd) or [os.path.expanduser(each)])]
+    for arguments in {tuple(given), tuple(expanded)}:  # the quotes are gone, so the shell may pass either
+        with suppress(OSError):
+            argv = [*words[:start], "--files-with-matches", "--null", *arguments]
+            found = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout
+            for name in filter(None, os.fsdecode(found).split("\0")):
+                if denials.hides(os.path.join(cwd, name)):
+                    raise Refused(f"it would print from {name}, which is a denied path. Leave that out of the search.")
+
+
+def _check_files(tool: str, given: object, cwd: str, limits: Limits) -> None:
     if tool == "apply_patch":
         _set_latches(limits, unlocked=False)
-        paths.check(tool, given, cwd)
-        return
-    line = _without_here_documents(given)
-    paths.check(tool, {"command": line}, cwd)
+    _gate(limits).check(tool, given, cwd)
+
+
+def _gate(limits: Limits) -> Gate:
+    return Gate(limits.folders, None, [], ["apply_patch"], read_tools=["view_image"], denials=limits.denials)
+
+
+def _check_is_listed(given: str, cwd: str, limits: Limits) -> None:
+    line = without_here_documents(given)
+    _gate(limits).check_line(line, cwd)
     parts = [each.words for each in commands_in(line) if each.words]
     match parts:
-        case [["apply_patch"]] if line != given:
-            _check("apply_patch", given, cwd, limits)
-        case [["cd", folder], ["apply_patch"]] if line != given:
-            _check("apply_patch", given, os.path.join(cwd, shlex.split(folder)[0]), limits)
+        case [["apply_patch"]] | [["cd", _], ["apply_patch"]] if line != given:
+            pass  # its files were checked with the line
         # A line that only reads leaves the latches alone, as it may run beside a commit.
-        case _ if doing := [words for words in parts if not _only_reads(words)]:
+        case _ if doing := [words for words in parts if not _only_reads(words, limits.denials)]:
             listed = [each.split() for each in limits.commands or ()]
             if not all(any(words[: len(start)] == start for start in listed) for words in doing):
                 raise Refused(_what_is_allowed(limits))
@@ -154,23 +193,26 @@ def _set_latches(limits: Limits, *, unlocked: bool) -> None:
 
 def _answer(event: dict[str, Any], limits: Limits) -> int:
     if event["hook_event_name"] == "SessionStart":
-        sys.stdout.write(
-            f"{GREETING} {_what_is_allowed(limits)} A listed git command can write to .git, with no escalation."
-        )
+        sys.stdout.write(_greeting(limits))
         return 0
-    tool, given = event["tool_name"], event["tool_input"]["command"]
+    tool, given, cwd = event["tool_name"], event["tool_input"], event["cwd"]
     try:
-        if limits.judge and tool == "Bash":
-            _check_their_rules(given, limits)
+        if tool != "Bash":
+            _check_files(tool, given, cwd, limits)
+            return 0
+        if limits.judge:
+            _check_their_rules(given["command"], limits)
+        _check_any_line(given["command"], cwd, limits)
         if limits.commands is not None:
-            _check(tool, given, event["cwd"], limits)
+            _check_is_listed(given["command"], cwd, limits)
     except Refused as reason:
-        verb, subject = ("running", given) if tool == "Bash" else ("changing", "\n".join(files_of(given)))
-        sys.stderr.write(f"{REFUSED}{verb} {json.dumps(subject[:1000])}: {reason}")
+        subject = given["command"] if tool == "Bash" else "\n".join(files_of(given))
+        sys.stderr.write(f"{REFUSED}{_VERBS[tool]} {json.dumps(subject[:1000])}: {reason}")
         return 2
     return 0
 
 
 if __name__ == "__main__":
     with open(sys.argv[1], "rb") as written:
-        sys.exit(_answer(json.load(sys.stdin.buffer), Limits(**json.load(written))))
+        stored = Limits(**json.load(written))
+    sys.exit(_answer(json.load(sys.stdin.buffer), stored._replace(denials=Denials(*stored.denials))))
