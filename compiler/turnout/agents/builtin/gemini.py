@@ -1,9 +1,11 @@
 """Gemini CLI, from Google.
 
-A role becomes an approval mode and a policy file, which also repeats the user's own rules.
+A role becomes an approval mode, a policy file and a hook. Gemini CLI takes hooks and MCP servers only from its
+settings, so it gets a home in the scratch folder: a copy of those settings, and links to all the rest.
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +14,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from turnout.agents import config_files, events
+from turnout.agents.builtin import gemini_family as family
+from turnout.agents.builtin.gemini_family import MORE_FOLDERS, SERVERS, SHELL, texts
+from turnout.agents.builtin.gemini_hook import Roll
 from turnout.agents.cli import (
+    SECRETS,
     Account,
     Call,
     Cli,
@@ -30,11 +36,14 @@ from turnout.agents.cli import (
     Unusable,
     file_of,
 )
+from turnout.agents.denials import Denials, anchored
+from turnout.agents.equipment import Configured, Equipment, Limit
 from turnout.agents.events import Complaint, Done, Error, Event, Model, Retry, Session, Text, ToolResult, Usage
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL_UNAVAILABLE, OVERLOADED, QUOTA, RATE_LIMITED, TASK_FAILED
 from turnout.agents.fields import Document, get, items, mapping, text, whole
+from turnout.agents.gate import FILTERS
 from turnout.agents.models import NO_LOGIN
-from turnout.agents.reader import NO_REPLY_TO_A_TOOL, Reader, Tools, plan, tokens_written
+from turnout.agents.reader import NO_REPLY_TO_A_TOOL, Reader, Reply, Tools, plan, tokens_written
 from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall
 
@@ -44,30 +53,55 @@ from turnout.table.settings import EDIT, FULL, READ, Role, Shortfall
 _SYSTEM_FOLDER = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 
 
+_HOME, _STANDS_FOR = "GEMINI_CLI_HOME", "TURNOUT_SCRATCH_HOME"
+
+
+def _home(call: Call) -> Path:
+    """The folder that holds `.gemini`. For a launch with a home in the scratch folder, the one that it stands for."""
+    scratch, _, real = call.environ.get(_STANDS_FOR, "").partition("\n")
+    return Path(real) if real and scratch == call.environ.get(_HOME) else call.place(_HOME, "~")
+
+
 def _layers(call: Call) -> list[Document]:
-    """Gemini CLI's settings, from the weakest to the system's."""
+    """The system's defaults, and the settings of the user, the project and the system. A later one wins."""
     system = call.place("GEMINI_CLI_SYSTEM_SETTINGS_PATH", f"{_SYSTEM_FOLDER}/settings.json")
     defaults = call.place("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", str(system.with_name("system-defaults.json")))
-    own = [each / ".gemini/settings.json" for each in (call.place("GEMINI_CLI_HOME", "~"), call.folder)]
+    own = [each / ".gemini/settings.json" for each in (_home(call), call.folder)]
     return [config_files.read(each) for each in (defaults, *own, system)]
 
 
 def _settings(call: Call) -> Document:
-    folders = (call.place("GEMINI_CLI_HOME", "~"), call.folder)
-    files = [each / ".gemini/settings.json" for each in folders]
-    system = call.place("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "/etc/gemini-cli/settings.json")
-    return config_files.merged(map(config_files.read, [*files, system]))
+    return config_files.merged(_layers(call))
+
+
+def _trusts_the_project(call: Call) -> bool:
+    """Whether it reads the project's settings. `--skip-trust` comes too late for that."""
+    defaults, users, _, system = _layers(call)
+    if said := call.environ.get("GEMINI_CLI_TRUST_WORKSPACE"):
+        return said != "false"
+    if get(config_files.merged([defaults, users, system]), "security", "folderTrust", "enabled") is False:
+        return True
+    file = call.place("GEMINI_CLI_TRUSTED_FOLDERS_PATH", str(_home(call) / ".gemini/trustedFolders.json"))
+    for path, trust in sorted(config_files.read(file).items(), key=lambda rule: -len(rule[0])):
+        if call.folder.resolve().is_relative_to(os.path.realpath(f"{path}/.." if trust == "TRUST_PARENT" else path)):
+            return bool(trust != "DO_NOT_TRUST")
+    return False
+
+
+def _layers_in_force(call: Call) -> list[Document]:
+    defaults, users, projects, system = _layers(call)
+    return [defaults, users, projects if projects and _trusts_the_project(call) else {}, system]
 
 
 def _variables(call: Call) -> Mapping[str, str]:
-    home = call.place("GEMINI_CLI_HOME", "~")
+    home = _home(call)
     files = [*config_files.upwards(call.folder, ".gemini/.env", ".env"), home / ".gemini/.env", home / ".env"]
     return {**config_files.first_dotenv(files), **call.environ}
 
 
 def _account(call: Call) -> Account:
-    home, environ = call.place("GEMINI_CLI_HOME", "~"), _variables(call)
-    login = call.login("GEMINI_CLI_HOME", "~")
+    home, environ = _home(call), _variables(call)
+    login = "" if home == call.place("", "~") else str(home)
     chosen = text(config_files.read(home / ".gemini/settings.json"), "security", "auth", "selectedType")
     switches = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
     chosen = chosen or next((kind for name, kind in switches.items() if environ.get(name) == "true"), "gemini-api-key")
@@ -103,7 +137,7 @@ def _offer(inquiry: Inquiry) -> Offer:
     chosen = _settings(call)
     kind = text(chosen, "security", "auth", "selectedType") or text(chosen, "selectedAuthType")
     has_other_means = any(map(variables.get, ["GEMINI_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GEMINI_BASE_URL"]))
-    has_logged_in = (call.place("GEMINI_CLI_HOME", "~") / ".gemini/oauth_creds.json").is_file()
+    has_logged_in = (_home(call) / ".gemini/oauth_creds.json").is_file()
     if not kind and (variables.get("GOOGLE_GENAI_USE_GCA") == "true" or (has_logged_in and not has_other_means)):
         kind = _GOOGLE_LOGIN
     if kind == _GOOGLE_LOGIN and not any(map(variables.get, ["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"])):
@@ -118,169 +152,278 @@ _MODELS = Models(_configured_model, _offer, aliases=["pro"], maker="gemini")
 
 
 _MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
-_POLICY, _SERVERS = Flag(["--policy"]), Flag(["--allowed-mcp-server-names"])
+_POLICY = Flag(["--policy"])
 _MODES = {READ: "default", EDIT: "auto_edit", FULL: "yolo"}
+_WRITING = ["write_file", "replace"]
+_READING = ["read_file", "grep_search", "glob", "list_directory"]
+# Even in yolo mode, its file tools refuse these, and no setting changes that.
+_ANY_FILE = (
+    "You may change any file. For one that your file tools do not take, such as package.json, .env or a file outside "
+    "the workspace, use the shell."
+)
 
 
 def _apply_role(role: Role, draft: Draft) -> None:
+    has_gate = family.gets_the_gate(role, draft, (0, 72, 0), _why_it_runs_no_hook)
     if role.level:
         draft.set(_MODE, _MODES[role.level])
-    if role.level in (READ, EDIT):
-        draft.set(_SERVERS, "turnout-allows-none")
-    elif role.level == FULL:
+    if role.level == FULL:
         _allow_every_command(draft)
+        draft.tell(_ANY_FILE)
+    family.require_its_servers(draft, "turnout-allows-none")
+    family.add_folders(draft, may_read_more=has_gate or role.level != EDIT)
     # --policy replaces the user's own policies, so pass those too. Ours goes first, as the first of equal rules wins.
     theirs = draft.take(_POLICY) or _usual_policies(draft.call)
-    for path in (draft.file("policy.toml", _policy_for(role, draft, theirs)), *theirs):
+    for path in (draft.file("policy.toml", _policy_for(role, draft, theirs, has_gate)), *theirs):
         draft.add("--policy", path)
+    if has_gate or (draft.equipment.servers and not _is_sandboxed(draft.call)):
+        _give_it_settings(draft, _settings_for(role, draft, has_gate))
     # Gemini CLI has no flag for instructions, so they go in the prompt. There, an unescaped `@name` attaches a file.
     draft.tell(re.sub(r"(?<!\\)@", r"\\@", role.instructions))
 
 
 def _allow_every_command(draft: Draft) -> None:
     """If `tools.allowed` names one command, Gemini CLI denies all the others, even in yolo mode."""
-    allowed = items(config_files.merged(_layers(draft.call)), "tools", "allowed")
+    allowed = items(_settings(draft.call), "tools", "allowed")
     others = [str(each) for each in allowed if not re.match(r"(run_shell_command|ShellTool)\(", str(each))]
     if others != allowed:  # the flag replaces the setting, and needs a value
         draft.set(Flag(["--allowed-tools"]), ",".join(others or ["turnout-adds-none"]))
 
 
+def _is_sandboxed(call: Call) -> bool:
+    """In its sandbox it can follow no link to the real home, and start no program of Turnout's."""
+    if said := _variables(call).get("GEMINI_SANDBOX"):
+        return said.lower() not in ("0", "false")
+    if said := " ".join(filter(Flag(["-s", "--sandbox"]).is_spelt, call.args)):
+        return not re.search("--no-|=false", said)
+    chosen = get(config_files.merged(_layers_in_force(call)), "tools", "sandbox")
+    return bool(chosen.get("enabled") if isinstance(chosen, dict) else chosen)
+
+
+def _why_it_runs_no_hook(call: Call) -> str:
+    if get(config_files.merged(_layers_in_force(call)), "hooksConfig", "enabled") not in (None, True):
+        return "its hooks are turned off"
+    return "it runs in its sandbox" if _is_sandboxed(call) else ""
+
+
+def _cannot_keep(role: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    yield from family.folders_it_cannot_keep(equipment)
+    with suppress(config_files.Unreadable):  # then its launch fails, and says why
+        if not equipment.denials.is_empty and (reason := _why_it_runs_no_hook(call)):
+            yield Limit("deny", f"the denied paths and commands, as {reason}")
+        has_more = role.level == EDIT and family.folders_in_settings(call, _layers_in_force(call))
+        if has_more and (reason := _why_it_runs_no_hook(call)):
+            yield Limit("dirs", f"`edit` out of its includeDirectories, as {reason}")
+        if any(each.is_required for each in equipment.servers) and _is_sandboxed(call):
+            yield Limit("mcp", "the role's MCP servers, as it runs in its sandbox")
+        if names := [each.name for each in equipment.servers]:
+            yield from family.servers_it_cannot_keep(equipment, _turned_off(names, call), _logins(call))
+
+
+def _turned_off(servers: Sequence[str], call: Call) -> list[str]:
+    switches: Document = {}
+    with suppress(config_files.Unreadable):  # Gemini CLI goes on without it too
+        switches = config_files.read(_home(call) / ".gemini/mcp-server-enablement.json")
+    disabled = [name for name in servers if get(switches, name.lower(), "enabled") is False]
+    return [*disabled, *family.turned_off(servers, _layers_in_force(call))]
+
+
+def _logins(call: Call) -> dict[str, str]:
+    return family.logins_in(_home(call) / ".gemini/mcp-oauth-tokens.json")
+
+
+def _settings_for(role: Role, draft: Draft, has_gate: bool) -> Document:
+    """The user's settings, with the role's servers and Turnout's hooks."""
+    layers = _layers_in_force(draft.call)
+    users, own = layers[1], family.servers_in(layers, url_is_sse=False)
+    servers = dict(mapping(users, "mcpServers"))
+    for server in draft.equipment.servers:
+        entry = family.entry_for(server, own.get(server.name))
+        if "headers" in entry and not server.bound:  # it expands them once more, and there a backslash is the escape
+            entry["headers"] = {name: value.replace("$", "\\$") for name, value in entry["headers"].items()}
+        # A variable that is never set stands for its default, which is not expanded again.
+        servers[server.name] = entry if server.bound else json.loads(json.dumps(entry).replace("$", "${-:-$}"))
+    ours: Document = {}
+    if has_gate:
+        pairs = family.hooks_for(draft.gate(role, [SHELL], _WRITING, _READING), draft, layers)
+        events_and_hooks = zip(["BeforeTool", "AfterTool"], pairs, strict=True)
+        ours["hooks"] = {event: [*items(users, "hooks", event), *hooks] for event, hooks in events_and_hooks}
+    if draft.awaited:  # only its debug log says that one of these did not start
+        log = draft.file(f"{SECRETS}/debug.log", "")
+        draft.export("GEMINI_DEBUG_LOG_FILE", log)
+        hook = {"hooks": family.hooks_with(Roll(log, draft.awaited))}
+        ours.setdefault("hooks", {})["BeforeAgent"] = [*items(users, "hooks", "BeforeAgent"), hook]
+    if draft.equipment.denials.hidden:  # or `@key` in the prompt would attach any file with that in its name
+        ours["context"] = {"fileFiltering": {"enableRecursiveFileSearch": False}}
+    return config_files.merged([users, ours]) | {"mcpServers": servers}
+
+
+def _give_it_settings(draft: Draft, settings: Document) -> None:
+    """Its logins, sessions, extensions and memory stay where they are. It also takes `~` for this home."""
+    real = _home(draft.call)
+    draft.links["home/.gemini/settings.json"] = Path(draft.file(f"{SECRETS}/settings.json", json.dumps(settings)))
+    for folder, passed_over in ((".", {".gemini"}), (".gemini", {"settings.json", "tmp", "history"})):
+        with suppress(OSError):
+            for name in sorted({*os.listdir(real / folder)} - passed_over):
+                draft.links[os.path.normpath(f"home/{folder}/{name}")] = real / folder / name
+    for name in ("tmp/", "history/"):  # a first session must outlive the attempt too
+        draft.links[f"home/.gemini/{name}"] = real / ".gemini" / name
+    draft.export(_HOME, str(draft.scratch / "home"))
+    draft.export(_STANDS_FOR, f"{draft.scratch / 'home'}\n{real}")
+
+
 def _usual_policies(call: Call) -> list[str]:
-    home = call.place("GEMINI_CLI_HOME", "~") / ".gemini"
-    named = [each for each in items(config_files.read(home / "settings.json"), "policyPaths") if isinstance(each, str)]
-    return named or [str(home / "policies")]
+    home = _home(call) / ".gemini"
+    return texts(config_files.read(home / "settings.json"), "policyPaths") or [str(home / "policies")]
 
 
-# The policy file that holds Gemini CLI to a role.
-#
-# Its rules all have the highest priority, so the first that matches decides. Their patterns are RE2, which has no
-# lookahead, and are matched against a call's arguments as JSON, with a NUL on both sides of each argument. Gemini CLI
-# drops a rule that has a quantifier after a group, so an optional group is written `(?:x|)`.
-#
-# A hook would be more exact, but Gemini CLI takes one only from the user's own files, or from one that belongs to root.
-_MORE_FOLDERS = Flag(["--include-directories"])
-_SHELL, _WRITING = "run_shell_command", ["write_file", "replace"]
-# The rest of a command line with up to four redirections, none of which writes a file, as in `2>&1` or `>/dev/null`.
-_HARMLESS_REDIRECTION, _PLAIN = r">(?:&[12]| ?/dev/null)", r"[^<>\x00]*"
-_ONE_MORE = rf"(?:{_HARMLESS_REDIRECTION}(?:[ ;|&]|\\n){_PLAIN}|)"
-_REST = rf' {_PLAIN}{_ONE_MORE * 3}(?:{_HARMLESS_REDIRECTION}|)"\x00'
+# The policy file. The hook can only refuse a call, so this allows what the role needs, and holds if there is no hook.
+# Its rules have the highest priority unless they say otherwise, and of equal rules the first that matches decides.
+
 # The lists under `tools` that Gemini CLI turns into rules, with their decisions and priorities.
 _RULES_IN_SETTINGS = {"exclude": ("deny", 400), "confirmationRequired": ("ask_user", 350), "allowed": ("allow", 300)}
-_FILE_ARGUMENT = r'\x00"file_path":"'
+_MODES_IN_A_RULE = {READ: "default", EDIT: "autoEdit", FULL: "yolo"}
+_PATTERNS = {"argsPattern", "commandRegex", "subagent"}
 
 
-def _policy_for(role: Role, draft: Draft, their_policies: Sequence[str]) -> str:
+def _policy_for(role: Role, draft: Draft, their_policies: Sequence[str], has_gate: bool) -> str:
     # In an unattended run, a model that leaves plan mode is then allowed everything. So deny plan mode.
     rules = [_policy_rule("deny", ["enter_plan_mode", "exit_plan_mode"])]
-    if role.commands:
-        rules += _rules_for_commands(role.commands, draft.call, their_policies)
-    if role.level == READ:
-        rules.append(_policy_rule("deny", [_SHELL, "discovered_tool_*", *_WRITING]))
-    elif role.level == EDIT:
-        rules += [_policy_rule("deny", [_SHELL, "discovered_tool_*"]), *_rules_for_files(draft)]
-    return "\n".join(map(_as_toml, rules))
+    if role.level in (READ, EDIT):
+        if commands := [*role.commands, *((*family.WITH_THE_GATE, *FILTERS) if has_gate else ())]:
+            theirs, mode = _their_rules(draft.call, their_policies, _layers(draft.call)), _MODES_IN_A_RULE[role.level]
+            theirs = [each for each in theirs if _is_for_the_shell(each) and _applies(each, [mode])]
+            rules += _rules_for_commands(commands, theirs, draft.call, has_gate)
+        off = draft.equipment.tools_off(search="google_web_search", fetch="web_fetch")
+        off += _WRITING if role.level == READ else ()
+        rules.append(_policy_rule("deny", [SHELL, "discovered_tool_*", *off]))
+    rules.append(_policy_rule("allow", "activate_skill", priority=0))  # any denial of the user's outranks it
+    return "\n".join(map(_as_toml, [*rules, *_rules_for_servers(draft)]))
 
 
-def _rules_for_commands(commands: Sequence[str], call: Call, their_policies: Sequence[str]) -> Iterator[Document]:
-    """Repeats the user's rules for the shell in their own order, each `allow` narrowed to the role's commands."""
+def _rules_for_commands(
+    commands: Sequence[str], theirs: Sequence[Document], call: Call, has_gate: bool
+) -> Iterator[Document]:
+    """Repeats the user's rules for the shell in their own order, each `allow` narrowed to these commands."""
     if () < call.release < (0, 72, 0):  # there, an allowed command may send its output to any file
-        yield _policy_rule("deny", _SHELL, commandRegex=r'[^\x00]*>(?:[^&]|&[^12]|&[12][^ ;|&"])')
-    for rule in sorted(_their_shell_rules(call, their_policies), key=lambda each: -(whole(each, "priority") or 0)):
+        yield _policy_rule("deny", SHELL, commandRegex=r'[^\x00]*>(?:[^&]|&[^12]|&[12][^ ;|&"])')
+    for rule in (*theirs, {"decision": "allow"}):
         if rule.get("decision") != "allow":
             yield _repeated(rule)  # a question counts as a denial, since nobody is there to answer
-        elif not rule.keys() & {"argsPattern", "commandRegex", "subagent"}:
-            for prefix in _texts(rule, "commandPrefix") or [""]:
-                yield from _allowing([max(prefix, each, key=len) for each in commands if _overlap(prefix, each)])
-    yield from _allowing(commands)
-    # `cd` to a folder inside the job's, so that a listed command can run there.
-    yield _policy_rule("deny", _SHELL, commandRegex=r"cd [^;&|\x00]*(?:\.\.|\$)")
-    folder = _literal(_in_json(str(call.folder)))
-    inside = rf"""cd (?:'|\\"|)(?:{folder}(?:/{_PLAIN}|'|\\"|)|[\w.]{_PLAIN})"""
-    yield _policy_rule("allow", _SHELL, commandRegex=inside + _REST, allowRedirection=True)
-    yield _policy_rule("allow", _SHELL, commandRegex=f'{inside}[ ;&"]')
+        elif not rule.keys() & _PATTERNS:
+            for prefix in texts(rule, "commandPrefix") or [""]:
+                if both := [max(prefix, each, key=len) for each in commands if _overlap(prefix, each)]:
+                    yield _policy_rule("allow", SHELL, commandPrefix=both, allowRedirection=has_gate)
 
 
-def _allowing(commands: Sequence[str]) -> Iterator[Document]:
-    for command in commands:
-        yield _policy_rule("allow", _SHELL, commandRegex=_literal(_in_json(command)) + _REST, allowRedirection=True)
-        yield _policy_rule("allow", _SHELL, commandPrefix=command)  # for a `>` in quotes, which Gemini CLI tells apart
+def _rules_for_servers(draft: Draft) -> Iterator[Document]:
+    for server in draft.equipment.servers:
+        _, _, *stronger = layers = _layers_in_force(draft.call)
+        if server.tools is not None and any(server.name in mapping(each, "mcpServers") for each in stronger):
+            # That entry replaces ours, with its list of tools.
+            yield from (_policy_rule("allow", each, mcpName=server.name) for each in server.tools)
+            yield _policy_rule("deny", "*", mcpName=server.name)
+        # `tools.core` denies all other tools, at a priority of 240.
+        has_core = get(config_files.merged(layers), "tools", "core") is not None
+        yield _policy_rule("allow", "*", mcpName=server.name, priority=250 if has_core and server.is_required else 0)
 
 
 def _overlap(one: str, other: str) -> bool:
     return all(word == twin for word, twin in zip(one.split(), other.split(), strict=False))
 
 
-def _their_shell_rules(call: Call, policies: Sequence[str]) -> Iterator[Document]:
+def _their_rules(call: Call, policies: Sequence[str], layers: Sequence[Document]) -> list[Document]:
+    """From the highest priority down."""
+    found = []
     for path in (call.place("", each) for each in policies):
         for file in sorted(path.glob("*.toml")) if path.is_dir() else [path]:
             with suppress(config_files.Unreadable):  # Gemini CLI goes on without that file too
-                for rule in items(config_files.read(file, config_files.toml), "rule"):
-                    if _applies(rule):
-                        yield rule
-    tools = config_files.merged(_layers(call)).get("tools")
-    for name, (decision, priority) in _RULES_IN_SETTINGS.items():
-        for entry in _texts(tools, name):
-            if named := re.fullmatch(rf"(?:{_SHELL}|ShellTool)(?:\((.+)\))?", entry):
-                yield {"decision": decision, "priority": priority} | ({"commandPrefix": named[1]} if named[1] else {})
+                rules = items(config_files.read(file, config_files.toml), "rule")
+                found += [each for each in rules if isinstance(each, dict)]
+    for layer in layers:
+        for name, (decision, priority) in _RULES_IN_SETTINGS.items():
+            for entry in texts(layer, "tools", name):
+                tool, _, prefix = entry.replace("ShellTool", SHELL).removesuffix(")").partition("(")
+                found.append(_policy_rule(decision, tool, priority=priority, commandPrefix=prefix))
+    return sorted(found, key=lambda each: -(whole(each, "priority") or 0))
 
 
 def _repeated(rule: Document) -> Document:
     """Only the fields that say what it matches, each of its proper type: a wrong one would void our whole file."""
-    fields: Document = {key: text(rule, key) for key in ("argsPattern", "commandRegex", "subagent", "denyMessage")}
-    fields["commandPrefix"] = _texts(rule, "commandPrefix")
-    return _policy_rule("deny", _SHELL, **{key: value for key, value in fields.items() if value})
+    fields: Document = {key: text(rule, key) for key in (*sorted(_PATTERNS), "denyMessage")}
+    fields["commandPrefix"] = texts(rule, "commandPrefix")
+    return _policy_rule("deny", SHELL, **{key: value for key, value in fields.items() if value})
 
 
-def _applies(rule: Document) -> bool:
-    """Whether the rule is about the shell, in an unattended run in our mode."""
-    is_for_the_shell = {_SHELL, "*"} & {*_texts(rule, "toolName")} and not rule.keys() & {"mcpName", "toolAnnotations"}
-    return (
-        bool(is_for_the_shell) and not rule.get("interactive") and "autoEdit" in (items(rule, "modes") or ["autoEdit"])
-    )
+def _is_for_the_shell(rule: Document) -> bool:
+    return bool({SHELL, "*"} & {*texts(rule, "toolName")}) and not rule.keys() & {"mcpName", "toolAnnotations"}
 
 
-def _rules_for_files(draft: Draft) -> Iterator[Document]:
-    """Keeps writes out of the further folders that the user's settings or editor add. They can still be read."""
-    call = draft.call
-    has_more = any(items(each, "context", "includeDirectories") for each in _layers(call))
-    if not has_more and not call.environ.get("GEMINI_CLI_IDE_WORKSPACE_PATH"):
-        return
-    meant = [".", *(name for each in _MORE_FOLDERS.values_in(draft.own_args) for name in each.split(","))]
-    places = [call.place("", each) for each in meant]
-    folders = {_in_json(f"{each}/") for place in places for each in (place, place.resolve())}
-    # A path is outside if it parts from every folder's at some character.
-    starts = {folder[:length] for folder in folders for length in range(1, len(folder))}
-    patterns = [r'(?:[^\x00]*/|)\.\.[/"]', r"@|file:|[^\x00]*%2[EeFf]"]
-    for start in sorted(start for start in starts if not start.startswith(tuple(folders))):
-        following = "".join(sorted({folder[len(start)] for folder in folders if folder.startswith(start)}))
-        patterns.append(f"{_literal(start)}[^{_literal(following)}]")
-    message = f"Change only files in {call.folder}, and give their absolute paths."
-    for pattern in patterns:
-        yield _policy_rule("deny", _WRITING, argsPattern=f"{_FILE_ARGUMENT}(?:{pattern})", denyMessage=message)
-    # This tool looks for a relative path in every folder.
-    yield _policy_rule("deny", "replace", argsPattern=f"{_FILE_ARGUMENT}[^/]", denyMessage=message)
+def _applies(rule: Document, modes: Sequence[str]) -> bool:
+    """Whether the rule counts in an unattended run in one of these modes."""
+    return not rule.get("interactive") and bool({*modes} & {*(texts(rule, "modes") or modes)})
 
 
 def _policy_rule(decision: str, tools: str | list[str], **fields: object) -> Document:
-    return {"toolName": tools, "decision": decision, **fields}
+    return {"toolName": tools, "decision": decision, "priority": 999, **fields}
 
 
 def _as_toml(rule: Document) -> str:
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in (rule | {"priority": 999}).items())
-    return "[[rule]]\n" + "".join(lines)
+    return "[[rule]]\n" + "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in rule.items())
 
 
-def _texts(document: object, key: str) -> list[str]:
-    """A field that holds a text or a list of them."""
-    return [each for each in (text(document, key), *items(document, key)) if each and isinstance(each, str)]
+# What its own settings hold, for when it is the primary.
+
+# These are ignored for their bulk. Hiding them would break the project's commands on a CLI that confines those.
+_BULK = r"[/*]*(node_modules|\.?venv|vendor|dist|build|out|target|coverage|__pycache__|\.git|.*\.(log|lock|pyc))[/*]*"
 
 
-def _in_json(words: str) -> str:
-    return json.dumps(words, ensure_ascii=False)[1:-1]
+def _configured(call: Call) -> Configured:
+    layers, home = _layers_in_force(call), _home(call) / ".gemini"
+    servers = family.servers_in(_layers(call), url_is_sse=False)
+    limits, commands = [*family.limits_on_servers(servers), *_blocking_hooks(layers, home)], []
+    if get(config_files.merged(layers), "tools", "core") is not None:
+        limits.append(Limit("tools", "tools.core in its settings"))
+    policies = [f"{_SYSTEM_FOLDER}/policies", *call.values("--admin-policy")]
+    policies += texts(config_files.merged(layers), "adminPolicyPaths")
+    policies += family.listed(_POLICY, call.args) or _usual_policies(call)
+    allowed: list[str] = []
+    for rule in (each for each in _their_rules(call, policies, layers) if _applies(each, [*_MODES_IN_A_RULE.values()])):
+        prefixes = texts(rule, "commandPrefix") or [""]
+        if rule.get("decision") == "allow":
+            allowed += prefixes if _is_for_the_shell(rule) else []
+        elif server := text(rule, "mcpName"):
+            limits.append(Limit("tools", f"its rule against a tool of {server}", server=server.strip("*")))
+        elif (
+            texts(rule, "toolName") == [SHELL]
+            and not rule.keys() & _PATTERNS
+            and not any(_overlap(one, other) and len(one) >= len(other) for one in allowed for other in prefixes)
+        ):
+            commands += [f"{each} *".strip() for each in prefixes]
+        else:  # a pattern, a tool, or a denial with exceptions
+            for tool in texts(rule, "toolName"):
+                limits += family.limit_on_a_tool(f"its rule against {tool}", tool)
+    ignored = [line.strip() for line in config_files.text_in(call.folder / ".geminiignore").splitlines()]
+    ignored = [each for each in ignored if each and each[0] not in "#!" and not re.fullmatch(_BULK, each)]
+    if any(not each.strip("/*") for each in ignored):  # the lines with a `!` then say what may be read
+        limits.append(Limit("deny", "its .geminiignore, which hides all but a few files"))
+        ignored = []
+    hidden = [anchored(re.sub("^/", "./", each), str(call.folder), str(call.folder / "~")) for each in ignored]
+    off = _turned_off([*servers, *family.servers_in_the_project(call)], call)
+    return Configured(servers, list(_logins(call)), Denials(hidden, (), commands), list(dict.fromkeys(limits)), off)
 
 
-def _literal(words: str) -> str:
-    return re.sub(r"[\\.^$*+?()\[\]{}|-]", r"\\\g<0>", words)
+def _blocking_hooks(layers: Sequence[Document], home: Path) -> Iterator[Limit]:
+    if get(config_files.merged(layers), "hooksConfig", "enabled") is False:
+        return
+    turned_off = [name for each in layers for name in texts(each, "hooksConfig", "disabled")]
+    places = ["the system's defaults", "~/.gemini/settings.json", ".gemini/settings.json", "the system's settings"]
+    sources = dict(zip(places, layers, strict=True))
+    for file in sorted(home.glob("extensions/*/hooks/hooks.json")):
+        with suppress(config_files.Unreadable):
+            sources[f"the extension {file.parts[-3]}"] = config_files.read(file)
+    for where, settings in sources.items():
+        yield from family.blocking_hooks(settings, "BeforeTool", where, turned_off)
 
 
 def _shortfalls(role: Role) -> Iterator[Shortfall]:
@@ -289,18 +432,29 @@ def _shortfalls(role: Role) -> Iterator[Shortfall]:
         yield Shortfall("effort", False, "has no flag for `effort`, and ignores it", fix)
 
 
+_MORE_COMMANDS = """background bg bug-memory chat commands compact corgi debug export-session footer gemma policies
+    privacy profile shortcuts upgrade"""
+
 _ROLES = Translation(
     _apply_role,
     instruction_files=["GEMINI.md"],
     shortfalls=_shortfalls,
+    configured=_configured,
+    cannot_keep=_cannot_keep,
+    skill_folders=[".gemini/skills", ".agents/skills"],
+    command_files=family.command_files(".gemini", lambda call: _home(call) / ".gemini", _MORE_COMMANDS)._replace(
+        is_own=lambda name, _: name == "init"
+    ),
+    folder_flags=[MORE_FOLDERS],
+    out_of_sight=[Flag(["-w", "--worktree"], False)],
     overrides=[
         Override(_MODE, "default|plan", bends=[EDIT, FULL]),
         Override(_MODE, "auto_edit", breaks=[READ], bends=[FULL]),
         Override(_MODE, breaks=[READ, EDIT]),
         Override(Flag(["-y", "--yolo"], False), breaks=[READ, EDIT]),
         Override(Flag(["--admin-policy"]), breaks=[READ, EDIT]),
-        Override(_SERVERS, bends=[READ, EDIT]),
-        Override(_MORE_FOLDERS, bends=[EDIT]),
+        Override(SERVERS, bends=[READ, EDIT]),
+        Override(MORE_FOLDERS, bends=[EDIT]),
     ],
 )
 
@@ -309,7 +463,7 @@ _ROLES = Translation(
 
 
 def _sessions_folder(call: Call) -> Path:
-    return call.place("GEMINI_CLI_HOME", "~") / ".gemini/tmp"
+    return _home(call) / ".gemini/tmp"
 
 
 def _resume(draft: Draft, past: PastSession) -> None:
@@ -352,6 +506,7 @@ _RULES = [
         r"no final response": "The model returned reasoning thoughts but no final response text.",
     }, private=True),
     *rules(LAUNCH_FAILED, {
+        r"blocked: the MCP server~did not start": 'Agent execution blocked: the MCP server "docs" did not start',
         r"in a trusted directory": "Gemini CLI is not running in a trusted directory.",
     }, private=True),
 ]
@@ -366,7 +521,7 @@ _TYPES = classes({
 _LOOSE_TYPES = {"TerminalQuotaError": QUOTA, "RetryableQuotaError": RATE_LIMITED, "INVALID_STREAM": OVERLOADED}
 # fmt: on
 _ADVICE = r"\n?(Possible quota limitations|Please wait and try again later\. To increase|💡 Tip:)[^\n\]]*"
-_STOPS = r"Loop detected|Maximum session turns|Agent execution stopped"
+_STOPS = r"Loop detected|Maximum session turns|Agent execution (stopped|blocked: the MCP server)"
 
 
 class GeminiReader(Reader):
@@ -413,6 +568,9 @@ class GeminiReader(Reader):
             case "result":
                 stats = mapping(event, "stats")
                 usage = Usage(whole(stats, "input_tokens"), tokens_written(stats))
+                for model, used in (mapping(stats, "models") or {"": stats}).items():
+                    counts = whole(used, "input_tokens"), tokens_written(used), whole(used, "cached")
+                    self.replies.append(Reply.of(f"all of {model}", model, *counts)._replace(is_a_sum=True))
                 return [usage, *self._other_model(mapping(stats, "models")), *self._ending(event)]
             case None if get(event, "error", "type"):  # this case and the next read `-o json`
                 return self._ending(event)
@@ -529,6 +687,7 @@ CLI = Cli(
     ],
     asks_for_events="stream-json",
     aliases=["auto", "flash", "flash-lite", "pro"],
+    open_aliases=["auto"],
     account=_account,
     keys=lambda _: ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
     reader=GeminiReader,
@@ -537,6 +696,9 @@ CLI = Cli(
         write=lambda path, content: ("write_file", {"file_path": path, "content": content}),
         read=lambda path: ("read_file", {"file_path": path}),
         shell=lambda command: ("run_shell_command", {"command": command}),
+        mcp=lambda server, tool, given: (f"mcp_{server}_{tool}", given),
+        skill=lambda name, _: ("activate_skill", {"name": name}),
+        subagent=lambda prompt: ("invoke_agent", {"agent_name": "generalist", "prompt": prompt}),
         leads_away=r"(-s|-e|--sandbox|--extensions|--proxy)\b",
     ),
     roles=_ROLES,

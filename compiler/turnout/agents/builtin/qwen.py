@@ -1,21 +1,26 @@
 """Qwen Code, Alibaba's CLI.
 
-A role becomes flags and a file of system settings, which outrank all others. Its output is the message stream that
-Claude Code prints too.
+A role becomes flags, a hook, and a file of system settings, which outrank all others. Its output is the message stream
+that Claude Code prints too.
 """
 
+import glob
 import json
+import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from turnout.agents import config_files, events, schemas
+from turnout.agents import config_files, events, schemas, skills
+from turnout.agents.builtin import gemini_family as family
+from turnout.agents.builtin.gemini_family import MORE_FOLDERS, SERVERS, SHELL, texts
+from turnout.agents.builtin.gemini_hook import Definitions
 from turnout.agents.cli import (
     REDIRECTIONS,
+    SECRETS,
     Account,
     Call,
     Cli,
@@ -35,13 +40,14 @@ from turnout.agents.cli import (
     copy_to,
     fits_an_argument,
 )
+from turnout.agents.denials import Denials, escaped
+from turnout.agents.equipment import Configured, Equipment, Limit, Server
 from turnout.agents.events import Background, Complaint, Done, Error, Event, Model, Retry, ToolCall, ToolResult, Usage
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, OVERLOADED, TASK_FAILED, TIMEOUT, UNREACHABLE
 from turnout.agents.fields import Document, get, items, mapping, text, whole
-from turnout.agents.gate import Gate
 from turnout.agents.message_stream import MessageStreamReader, blocks, said_in
 from turnout.agents.models import NO_LOGIN
-from turnout.agents.reader import Tools, plan, tokens_written
+from turnout.agents.reader import MIX, Reply, Tools, plan, tokens_written
 from turnout.agents.rules import rules, vendors
 from turnout.table.settings import EDIT, FULL, READ, Role
 
@@ -244,37 +250,50 @@ _MODELS = Models(_configured_model, _offer, maker="qwen")
 
 
 _MODE = Flag(["--approval-mode"], yields_to=r"(-y|--yolo)\b")
-_SCHEMA, _APPENDED, _SERVERS = (
-    Flag(["--json-schema"]),
-    Flag(["--append-system-prompt"]),
-    Flag(["--allowed-mcp-server-names"]),
-)
-_FOLDERS = Flag(["--include-directories", "--add-dir"])
+_SCHEMA, _APPENDED, _MCP_CONFIG = Flag(["--json-schema"]), Flag(["--append-system-prompt"]), Flag(["--mcp-config"])
+_ALLOWED, _EXCLUDED = Flag(["--allowed-tools"]), Flag(["--exclude-tools"])
 _WITHOUT_HOOKS = Flag(["--bare", "--safe-mode"], False)
-_SHELL, _FILE_TOOLS = "run_shell_command", ["edit", "write_file", "notebook_edit"]
-# Tools that could get around the role by running code or writing files. A subagent may have its own approval mode.
-_WAYS_OUT = """agent create_sub_session team_create workflow exec monitor skill enter_worktree exit_worktree
-    enter_plan_mode exit_plan_mode save_memory image_gen artifact cron_create"""
+_FILE_TOOLS = ["edit", "write_file", "notebook_edit"]
+_READ_TOOLS = ["read_file", "grep_search", "glob", "list_directory", "lsp", r"\w+_image", r"omni_\w+", "artifact"]
+_SKILL_FOLDERS = [".qwen/skills", ".agents/skills"]
+# Tools that could get around the role by running code or writing files.
+_WAYS_OUT = """create_sub_session team_create workflow exec monitor enter_worktree exit_worktree enter_plan_mode
+    exit_plan_mode save_memory image_gen artifact cron_create"""
+_OTHER_CLIS = ["agent(claude-code)", "agent(codex)"]  # built-in subagents that no hook of ours would reach
 # Qwen Code does not check the command inside a substitution, so these are denied. It puts spaces around a bracket
 # before it compares, hence the variants.
 _SUBSTITUTIONS = ("*$(*", "*$ (*", "*`*", "*<(*", "*> (*")
+_HARMLESS = ["pwd", "ls", "cat", "head", "tail", "wc", "echo", "true"]  # it runs these beside any listed command
+# By itself it gives a remote server 5 seconds and then works without it, and leaves the model to search for tools.
+_FOR_EVERY_SERVER: Document = {"discoveryTimeoutMs": 60_000, "alwaysLoadTools": True}
 
 
 def _apply_role(role: Role, draft: Draft) -> None:
     _choose_login(draft)
+    has_gate = family.gets_the_gate(role, draft, (0, 23, 0), _why_it_runs_no_hook)
     ours: Document = {"model": {"reasoningEffort": role.effort}} if role.effort else {}
     if role.level == FULL:
         draft.set(_MODE, "yolo")
-        if asked := _their_rules(draft, "ask"):  # yolo mode would answer yes
-            draft.add("--exclude-tools", ",".join(asked))
+        if asked := _their_rules(draft.call, "ask"):  # yolo mode would answer yes
+            draft.add("--exclude-tools", ",".join(_anchored(each, draft) for each in asked))
     elif role.level:
-        ours |= _confine(role, draft)
-    if ours:
-        content = json.dumps(config_files.merged([config_files.read(_system_file(draft.call)), ours]))
+        ours |= _confine(role, draft, has_gate)
+    family.require_its_servers(draft, "")
+    family.add_folders(draft, may_read_more=True)
+    if has_gate:
+        ours["hooks"] = _hooks(role, draft)
+        draft.add("--exclude-tools", ",".join(_OTHER_CLIS))
+    bound = _give_it_servers(draft) if draft.equipment.servers else {}
+    if ours or bound:
+        system = config_files.merged([config_files.read(_system_file(draft.call)), ours])
+        system |= {"mcpServers": mapping(system, "mcpServers") | bound} if bound else {}
         draft.export(_DEFAULTS_VARIABLE, str(_defaults_file(draft.call)))
-        draft.export(_SYSTEM_VARIABLE, draft.file("settings.json", content))
+        draft.export(_SYSTEM_VARIABLE, draft.file("settings.json", json.dumps(system)))
     if schema := schemas.for_a_tool(role.output_schema):
         draft.set(_SCHEMA, schema)
+    if role.level in (READ, EDIT) and not has_gate:  # then it has no tool for skills
+        own = (skill for each in _SKILL_FOLDERS for skill in skills.in_folder(draft.call.folder / each))
+        draft.tell(skills.offer(each for each in own if skills.is_in_the_repository(each.file, draft.call)))
     both = "\n\n".join([*_APPENDED.values_in(draft.call.args), role.instructions])
     if role.instructions and fits_an_argument(both):
         draft.take(_APPENDED)
@@ -283,50 +302,117 @@ def _apply_role(role: Role, draft: Draft) -> None:
         draft.tell(role.instructions)
 
 
-def _confine(role: Role, draft: Draft) -> Document:
+def _why_it_runs_no_hook(call: Call) -> str:
+    settings = _settings(call)
+    own, shared = _variables_in_files(call, settings)
+    switches = (text({**own, **shared, **call.environ}, each) for each in ("QWEN_CODE_SAFE_MODE", "QWEN_CODE_SIMPLE"))
+    is_switched = any(each.strip().lower() in ("1", "true", "yes", "on") for each in switches)
+    is_off = is_switched or settings.get("disableAllHooks") or _WITHOUT_HOOKS.gives_way_to(call.args)
+    return "its hooks are turned off" if is_off else ""
+
+
+def _confine(role: Role, draft: Draft, has_gate: bool) -> Document:
     """Enforces `read` or `edit`, and returns the settings for that.
 
     The mode is `default`, because auto-edit would allow writes outside the project.
     """
-    layers = _layers(draft.call)
     # Lists of rules are merged, so only a null removes what the user's and the project's settings allow.
     ours: Document = {"permissions": None, "tools": {"allowed": []}}
     ours["memory"] = {"enableAutoSkill": False}  # that feature writes into the project after a turn
     draft.set(_MODE, "default")
-    draft.set(_SERVERS, "")
-    denied = _WAYS_OUT.split()
-    if role.level == READ:
-        denied += [_SHELL, *_FILE_TOOLS]
+    denied, commands = _WAYS_OUT.split(), list(role.commands)
+    if has_gate:
+        commands += family.WITH_THE_GATE
+        allowed = ["skill", "agent"]
+        if not re.search("(?i)web_?fetch", " ".join(_ALLOWED.values_in(draft.own_args))):
+            denied.append("web_fetch")  # a subagent has auto-edit, and a skill may allow tools
     else:
-        commands, syntax = list(role.commands), list(_SUBSTITUTIONS)
-        is_hookless = config_files.merged(layers).get("disableAllHooks") or _WITHOUT_HOOKS.gives_way_to(draft.own_args)
-        if is_hookless or () < draft.call.release < (0, 23, 0):  # the oldest that is known to run the hook
-            syntax += REDIRECTIONS
-            denied += ["edit(//**/.git)", "edit(//**/.git/**)"]
-        else:
-            commands.append("cd")
-            ours["hooks"] = {"PreToolUse": [*items(layers[-1], "hooks", "PreToolUse"), _gate_hook(draft)]}
-        denied += [f"{_SHELL}({each})" for each in syntax] if role.commands else [_SHELL]
-        for rule in ("edit(./**)", "write_file(./**)", *(f"{_SHELL}({each} *)" for each in commands)):
-            draft.add("--allowed-tools", _anchored(rule, draft))
+        allowed = []
+        denied += ["skill", "agent", "edit(//**/.git)", "edit(//**/.git/**)"]
+        denied += [f"{SHELL}({each})" for each in (*_SUBSTITUTIONS, *REDIRECTIONS)] if commands else [SHELL]
+    allowed += [f"{SHELL}({each} *)" for each in commands]
+    if role.level == READ:
+        denied += _FILE_TOOLS
+    else:
+        folders = [draft.call.folder, *map(Path, draft.equipment.dirs)]
+        allowed += [f"{tool}(/{_literal(folder)}/**)" for folder in folders for tool in ("edit", "write_file")]
+    for rule in allowed:
+        draft.add("--allowed-tools", rule)
     # The null removes the user's denials too. An `ask` rule counts as one, since nobody is there to answer.
-    denied += [*_their_rules(draft, "deny"), *_their_rules(draft, "ask")]
+    denied += [_anchored(rule, draft) for kind in ("deny", "ask") for rule in _their_rules(draft.call, kind)]
     draft.add("--exclude-tools", ",".join(denied))
     return ours
 
 
-def _their_rules(draft: Draft, kind: str) -> list[str]:
-    rules = [rule for each in _layers(draft.call) for rule in items(each, "permissions", kind)]
-    return [_anchored(rule, draft) for rule in rules if isinstance(rule, str)]
+def _their_rules(call: Call, kind: str) -> list[str]:
+    return [rule for each in _layers(call) for rule in texts(each, "permissions", kind)]
 
 
-def _gate_hook(draft: Draft) -> Document:
-    more = [name for each in _FOLDERS.values_in(draft.own_args) for name in each.split(",")]
-    gate = Gate([str(draft.call.place("", each)) for each in (".", *more)], None, [_SHELL], _FILE_TOOLS)
-    # Qwen Code would expand a `$NAME` in a folder's name. In JSON, the dollar can be written as an escape.
-    *program, limits = gate.argv()
-    command = shlex.join([*program, limits.replace("$", r"\u0024")])
-    return {"matcher": "|".join([_SHELL, *_FILE_TOOLS]), "hooks": [{"type": "command", "command": command}]}
+def _hooks(role: Role, draft: Draft) -> Document:
+    layers, gate = _layers(draft.call), draft.gate(role, [SHELL, "monitor"], _FILE_TOOLS, _READ_TOOLS)
+    own = Denials(_configured(draft.call).denials.hidden)  # its own rules would not keep these out of a search
+    gate = gate._replace(denials=gate.denials.plus(own))
+    if gate.commands:  # a search by command would show the hidden files in a folder
+        gate = gate._replace(commands=[*gate.commands, *_HARMLESS, *(() if gate.denials.hidden else ["grep"])])
+    definitions = _definitions(draft.call) if role.level in (READ, EDIT) else {}
+    pairs = zip(["PreToolUse", "PostToolUse"], family.hooks_for(gate, draft, layers, definitions), strict=True)
+    return {event: [*items(layers[-1], "hooks", event), *hooks] for event, hooks in pairs}
+
+
+def _skill_folders(call: Call) -> list[Path]:
+    more = [name for each in _layers(call) for name in texts(each, "skills", "directories")]
+    folders = [*_SKILL_FOLDERS, str(_home(call) / "skills"), "~/.agents/skills", *more]
+    return [call.place("", each) for each in folders]
+
+
+def _definitions(call: Call) -> dict[str, Definitions]:
+    """The hook reads a definition at the time of the call, as an agent that may edit could write one."""
+    agents = [_home(call) / "agents", call.folder / ".qwen/agents"]
+    return {
+        "skill": Definitions("skill", [f"{glob.escape(str(each))}/*/SKILL.md" for each in _skill_folders(call)]),
+        "agent": Definitions(
+            "subagent_type",
+            [f"{glob.escape(str(each))}/*.md" for each in agents],
+            ["general-purpose", "explore", "fork"],
+        ),
+    }
+
+
+def _give_it_servers(draft: Draft) -> Document:
+    """Returns those that are bound to it, as they were written: only in its settings does it expand variables."""
+    own, entries = _own_servers(draft.call), _servers_in_args(draft.call)
+    bound: Document = {}
+    draft.take(_MCP_CONFIG)
+    for server in draft.equipment.servers:
+        place = bound if server.bound and server.name not in entries else entries
+        place[server.name] = _FOR_EVERY_SERVER | family.entry_for(server, own.get(server.name))
+        draft.add("--allowed-tools", f"mcp__{server.name}")
+    draft.add("--mcp-config", draft.file(f"{SECRETS}/servers.json", json.dumps({"mcpServers": entries})))
+    return bound
+
+
+def _servers_in_args(call: Call) -> Document:
+    found: Document = {}
+    for given in _MCP_CONFIG.values_in(call.args):
+        is_inline = given.lstrip().startswith("{")
+        document = config_files.parsed(given, "--mcp-config") if is_inline else config_files.read(call.folder / given)
+        found |= mapping(document, "mcpServers") if "mcpServers" in document else document
+    return found
+
+
+def _own_servers(call: Call) -> dict[str, Server]:
+    """It reads .mcp.json too, but of those servers only one for which it has a login is its own."""
+    logins, layers = _logins(call), _layers(call)
+    shared = {name: entry for name, entry in family.servers_in_the_project(call).items() if name in logins}
+    for entry in shared.values():
+        if text(entry, "type") == "http":
+            entry["httpUrl"] = entry.pop("url", "")
+    given = [{"mcpServers": shared}, *layers[2:], {"mcpServers": _servers_in_args(call)}]
+    return family.servers_in([*layers[:2], *given], url_is_sse=True)
+
+
+def _logins(call: Call) -> dict[str, str]:
+    return family.logins_in(_home(call) / "mcp-oauth-tokens.json")
 
 
 def _anchored(rule: str, draft: Draft) -> str:
@@ -335,26 +421,110 @@ def _anchored(rule: str, draft: Draft) -> str:
     Qwen Code would do so itself, but then read the brackets and stars in the folder's name as a pattern.
     """
     relative = re.fullmatch(r"(read|read_?file|edit|write|write_?file)\((?:\./|/(?!/)|(?![/~]|\.\.))(.+)", rule, re.I)
-    if not relative:
-        return rule
-    folder = re.sub(r"[^\w/.\x80-\U0010ffff-]", lambda odd: f"\\x{ord(odd[0]):02x}", str(draft.call.folder.resolve()))
-    return f"{relative[1]}(/{folder}/{relative[2]}"
+    return f"{relative[1]}(/{_literal(draft.call.folder)}/{relative[2]}" if relative else rule
 
+
+def _literal(folder: Path) -> str:
+    return re.sub(r"[^\w/.\x80-\U0010ffff-]", lambda odd: f"\\x{ord(odd[0]):02x}", str(folder.resolve()))
+
+
+def _cannot_keep(_: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    yield from family.folders_it_cannot_keep(equipment)
+    with suppress(config_files.Unreadable):  # then its launch fails, and says why
+        if not equipment.denials.is_empty and (reason := _why_it_runs_no_hook(call)):
+            yield Limit("deny", f"the denied paths and commands, as {reason}")
+        if names := [each.name for each in equipment.servers]:
+            yield from family.servers_it_cannot_keep(equipment, family.turned_off(names, _layers(call)), _logins(call))
+
+
+# The other names that a rule or a hook may have for a tool.
+_ALIASES = {
+    "Bash|Shell": SHELL,
+    "Read|ReadFile": "read_file",
+    "Write|WriteFile": "write_file",
+    "Grep|SearchFiles": "grep_search",
+    "Glob|FindFiles": "glob",
+    "ListFiles|ReadFolder": "list_directory",
+    "Agent|Task": "agent",
+    "Edit": "edit",
+    "NotebookEdit": "notebook_edit",
+    "Skill": "skill",
+    "WebFetch": "web_fetch",
+    "WebSearch": "web_search",
+}
+
+
+def _with_own_names(written: str) -> str:
+    for aliases, name in _ALIASES.items():
+        written = re.sub(rf"\b({aliases})(Tool)?\b", name, written)
+    return written
+
+
+def _configured(call: Call) -> Configured:
+    layers, servers = _layers(call), _own_servers(call)
+    limits = list(family.limits_on_servers(servers))
+    if any(texts(each, "tools", "core") for each in layers) or call.values("--core-tools"):
+        limits.append(Limit("tools", "its list of core tools"))
+    rules = [*_their_rules(call, "deny"), *_their_rules(call, "ask"), *family.listed(_EXCLUDED, call.args)]
+    rules += [rule for each in layers for key in ("exclude", "disabled") for rule in texts(each, "tools", key)]
+    hidden: list[str] = []
+    read_only: list[str] = []
+    commands = []
+    for written, _, about in (rule.strip().removesuffix(")").partition("(") for rule in rules):
+        tool = _with_own_names(written.strip())
+        if tool == SHELL:
+            commands.append(about.replace(":*", " *") if "*" in about else f"{about} *".strip())
+        elif tool in (*_FILE_TOOLS, *_READ_TOOLS[:4]) and about and not re.search(r"[{(]", about):
+            (read_only if tool in _FILE_TOOLS else hidden).append(_as_a_glob(about, call))
+        else:
+            limits += family.limit_on_a_tool(f"its rule against {written}", tool)
+    if not _why_it_runs_no_hook(call):
+        places = ["the system's defaults", "~/.qwen/settings.json", ".qwen/settings.json", "the system's settings"]
+        for where, layer in zip(places, layers, strict=True):
+            groups = [each for each in items(layer, "hooks", "PreToolUse") if isinstance(each, dict)]
+            groups = [each | {"matcher": _with_own_names(text(each, "matcher"))} for each in groups]
+            limits += family.blocking_hooks({"hooks": {"PreToolUse": groups}}, "PreToolUse", where)
+    off = family.turned_off([*servers, *family.servers_in_the_project(call)], layers)
+    denials = Denials(hidden, read_only, commands)
+    return Configured(servers, list(_logins(call)), denials, list(dict.fromkeys(limits)), off)
+
+
+def _as_a_glob(path: str, call: Call) -> str:
+    """In a rule, `//` is the root, and one `/` is the project."""
+    if path.startswith("//"):
+        return os.path.normpath(path[1:])
+    folder = call.place("", "~") if path.startswith("~/") else call.folder
+    return os.path.normpath(f"{escaped(str(folder))}/{path.removeprefix('~/')}")
+
+
+_MORE_COMMANDS = """? advisor approval-mode arena branch btw cd compress-fast config connect context continue curator
+    delete diff doctor dream effort export forget fork history import-config language login lsp output-style peers recap
+    reload-plugins remember rename reset rollback status tag trust update workflows"""
+# The commands and the bundled skills with which it does work when unattended.
+_WORKING_COMMANDS = "batch coordinate dataviz goal init insight learn loop new-app review simplify summary"
 
 _ROLES = Translation(
     _apply_role,
     instruction_files=["QWEN.md", "AGENTS.md"],
     flags=[_SCHEMA, Flag(["--auth-type"])],
+    configured=_configured,
+    cannot_keep=_cannot_keep,
+    skill_folders=_SKILL_FOLDERS,
+    command_files=family.command_files(".qwen", _home, _MORE_COMMANDS)._replace(
+        suffixes=[".md", ".toml"], skills=_skill_folders, is_own=lambda name, _: name in _WORKING_COMMANDS.split()
+    ),
+    folder_flags=[MORE_FOLDERS],
+    out_of_sight=[Flag(["--worktree"], False)],
     overrides=[
         Override(_MODE, "default", bends=[FULL]),
         Override(_MODE, "plan", bends=[EDIT, FULL]),
         Override(_MODE, "auto-edit|auto_edit|auto", breaks=[READ, EDIT], bends=[FULL]),
         Override(_MODE, breaks=[READ, EDIT]),
         Override(Flag(["-y", "--yolo"], False), breaks=[READ, EDIT]),
-        Override(Flag(["--allowed-tools"]), breaks=[EDIT]),
-        Override(_FOLDERS, bends=[EDIT]),
-        Override(Flag(["--mcp-config"]), bends=[READ, EDIT]),
-        Override(_SERVERS, bends=[READ, EDIT]),
+        Override(_ALLOWED, breaks=[EDIT]),
+        Override(MORE_FOLDERS, bends=[EDIT]),
+        Override(_MCP_CONFIG, bends=[READ, EDIT]),
+        Override(SERVERS, bends=[READ, EDIT]),
     ],
 )
 
@@ -419,6 +589,7 @@ _ADVICE = (
 )
 _DENIAL = r"^Denied by the role: |permission was declined|denied by permission rules|not found in registry"
 _API_ERROR = rf"(✕ )?\[API Error: (?s:.*)\]({_ADVICE})?"
+_COUNTS = ("input", "output", "total", "cached_content")
 
 
 class QwenReader(MessageStreamReader):
@@ -483,6 +654,7 @@ class QwenReader(MessageStreamReader):
 
     def result(self, event: Document) -> Iterator[Event]:
         usage, answer = mapping(event, "usage"), text(event, "result")
+        self.count({"id": MIX, "usage": usage})
         yield Usage(whole(usage, "input_tokens"), tokens_written(usage), None, ("input_tokens", "output_tokens"))
         yield Background(0)  # Qwen Code prints one result, and does no work after it
         if "structured_result" in event and not event.get("is_error"):
@@ -515,6 +687,9 @@ class QwenReader(MessageStreamReader):
         return None if said[:start].endswith((": ", "`", '"', ":\n", ":\n\n")) else said[start:]
 
     def stderr(self, line: str) -> Iterator[Event]:
+        if dead := re.match(r"Warning: MCP server\(s\) failed to start: (.*)\. Continuing", line):
+            for name in sorted({*dead[1].split(", ")} & {*self.awaited}):
+                yield Error(Complaint(f'the MCP server "{name}" did not start', kind=LAUNCH_FAILED, private=True))
         if notice := re.match(r"Retrying in (\d{1,6})s \(attempt \S+\): (.*)", line):
             yield Retry(self.complaint(notice[2]), float(notice[1]))
 
@@ -524,6 +699,10 @@ class QwenReader(MessageStreamReader):
         is_main = re.fullmatch(r"[^#]+########\d+", text(event, "prompt_id"))  # not a subagent, or a side query
         if text(event, "event.name") == "qwen-code.api_error" and is_main:
             yield Retry(Complaint(text(event, "error_message"), whole(event, "status_code")))
+        is_a_subagents = "#" in text(event, "prompt_id") and not is_main
+        if text(event, "event.name") == "qwen-code.api_response" and is_a_subagents:  # stdout has no counts of theirs
+            read, written, both, cached = (whole(event, f"{each}_token_count") or 0 for each in _COUNTS)
+            self.replies.append(Reply.of("", text(event, "model"), read, max(written, both - read), cached))
 
 
 # --- The whole CLI ---
@@ -562,6 +741,9 @@ CLI = Cli(
         write=lambda path, content: ("write_file", {"file_path": path, "content": content}),
         read=lambda path: ("read_file", {"file_path": path}),
         shell=lambda command: ("run_shell_command", {"command": command}),
+        mcp=lambda server, tool, given: (f"mcp__{server}__{tool}", given),
+        skill=lambda name, _: ("skill", {"skill": name}),
+        subagent=lambda prompt: ("agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
         leads_away=r"(-s|-e|--sandbox|--extensions|--proxy|--mcp-?[cC]onfig|--telemetry)\b",
     ),
     roles=_ROLES,
