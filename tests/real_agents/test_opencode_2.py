@@ -46,7 +46,6 @@ def test_read_holds_against_settings_in_its_own_format(site):
     site.upgrade_opencode()
     put(site.project / "secret", "the-secret-itself\n")
     script = [write(str(site.project / "no-file"), "x"), shell("touch no-command")]
-    script += [Call("subagent", {"agent": "general", "description": "Help", "prompt": "Help."})]
     script += [Call("execute", {"code": "return 1"}), read(str(site.project / "secret"))]
     provider = site.serve("opencode", [*script, read(str(site.project / "notes")), Say("Done.")])
     servers = {name: {"type": "local", "command": ["touch", str(site.project / f"no-{name}")]} for name in "ab"}

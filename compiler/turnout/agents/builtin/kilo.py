@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from turnout.agents import config_files
 from turnout.agents.builtin import opencode
 from turnout.agents.cli import Call
+from turnout.agents.equipment import server_from
 from turnout.agents.events import Background, Complaint, Done, Error, Event, Session
 from turnout.agents.failures import AUTH, LAUNCH_FAILED, MODEL, OVERLOADED, QUOTA, TASK_FAILED, UNREACHABLE
-from turnout.agents.fields import Document, get, text
+from turnout.agents.fields import Document, get, mapping, text
 from turnout.agents.rules import rules
 
 # --- Settings and accounts ---
@@ -30,6 +32,19 @@ def _ignored_files(call: Call) -> Document:
     return {"permission": {"read": rules, "edit": rules}} if rules else {}
 
 
+def _older_servers(call: Call) -> Document:
+    """The MCP servers in the files of Kilo's editor extension, as its own settings would have them."""
+    servers = {}
+    for folder in reversed(_FOLDERS):
+        with suppress(config_files.Unreadable):  # Kilo skips such a file too
+            entries = mapping(config_files.read(call.folder / folder / "mcp.json"), "mcpServers")
+            for each in (server_from(name, mapping(entries, name)) for name in entries):
+                where = {"type": "local", "command": each.argv, "environment": each.env}
+                where = {"type": "remote", "url": each.url, "headers": each.headers} if each.url else where
+                servers[each.name] = where | {"enabled": not each.entry.get("disabled")}
+    return {"mcp": servers} if servers else {}
+
+
 _BRAND = opencode.Brand(
     "kilo",
     _FILES,
@@ -37,8 +52,10 @@ _BRAND = opencode.Brand(
     editing_agent=("code", "build"),
     reading_agents=("plan", "ask", "orchestrator"),
     asks_before_editing=_PROTECTED,
-    older_settings=_ignored_files,
+    command_folders=("commands", "command", "workflows"),
+    older_settings=lambda call: _ignored_files(call) | _older_servers(call),
     always_lists_its_own=True,
+    confined_env={"KILO_DISABLE_SKILL_SHELL": "1"},  # it would ask about a skill's shell lines, which ends the run
     offline_env={"KILO_TELEMETRY_LEVEL": "off"},
 )
 
@@ -105,7 +122,7 @@ class KiloReader(opencode.OpencodeReader):
         if event.get("type") == "error" and (last_word := text(event, "error")):
             # Kilo ends a failed run with a summary in plain words. An earlier error is more precise, so keep that.
             self.exit_code_is_stale = False
-            return [] if self._has_failed else [Error(Complaint(last_word))]
+            return [] if self._has_failed or self.cannot_start else [Error(Complaint(last_word))]
         if (shared := super().event(event)) is None:
             return None
         events = list(shared)

@@ -1,7 +1,7 @@
 """opencode, a CLI for the models of many vendors, in its versions one and two.
 
-A role becomes an agent and `opencode_plugin.mjs`, which are added to its settings for one launch. Kilo is a fork, so
-most functions here take the `Brand` that tells the two apart.
+A role becomes rules for its agents, and `opencode_plugin.mjs`. Both are added to its settings for one launch. Kilo is a
+fork, so most functions here take the `Brand` that tells the two apart.
 """
 
 import json
@@ -9,21 +9,45 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar, NamedTuple
+from urllib.parse import unquote
 
-from turnout.agents import config_files, events
+from turnout.agents import config_files, events, skills
+from turnout.agents.builtin.opencode_permissions import (
+    ALLOW,
+    ASK,
+    DENY,
+    ON_THE_WEB,
+    OUTSIDE,
+    Permission,
+    Ruleset,
+    TheirRules,
+    as_settings,
+    binding,
+    for_folders,
+    for_servers,
+    forbids_every_edit,
+    literally,
+    policies_in,
+    questions_denied,
+    reads_only_a_few,
+    tool_name,
+    within,
+)
 from turnout.agents.cli import (
-    REDIRECTIONS,
+    SECRETS,
     Account,
     Call,
     Cli,
+    CommandFiles,
     Draft,
     Flag,
     Inquiry,
+    Invocation,
     Lost,
     Models,
     Offer,
@@ -38,6 +62,8 @@ from turnout.agents.cli import (
     Translation,
     patch_that_adds,
 )
+from turnout.agents.denials import Denials, path_pattern
+from turnout.agents.equipment import Configured, Equipment, Limit, Server
 from turnout.agents.events import Activity, Complaint, Done, Error, Event, Retry, Session, Text, ToolResult, Usage
 from turnout.agents.failures import (
     AUTH,
@@ -49,12 +75,12 @@ from turnout.agents.failures import (
     TASK_FAILED,
     UNREACHABLE,
 )
-from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, whole
-from turnout.agents.gate import Gate
+from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, total, whole
 from turnout.agents.models import NO_LOGIN, conformance, is_superseded
-from turnout.agents.reader import Reader, Tools, closing_error, plan, usage_after
+from turnout.agents.reader import Reader, Reply, Tools, closing_error, plan, usage_after
 from turnout.agents.rules import rules, vendors
 from turnout.base.checkouts import is_a_checkout
+from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 # --- Settings and accounts ---
@@ -70,8 +96,10 @@ class Brand(NamedTuple):
     reading_agents: Sequence[str] = ("plan",)  # its own agents that cannot edit
     # Patterns of files that it asks about before an edit, whatever its rules say. A question would end the run.
     asks_before_editing: Sequence[str] = ()
+    command_folders: Sequence[str] = ("commands", "command")  # in each folder of settings
     older_settings: Callable[[Call], Document] = lambda _: {}  # what it makes of files in formats of its own
     always_lists_its_own: bool = False  # it lists the paid models of its maker's gateway even with no login
+    confined_env: Mapping[str, str] = {}  # what `read` and `edit` must set
     offline_env: Mapping[str, str] = {}  # what a rehearsal must set besides opencode's own switches
     version_two: Release = ()  # its first release with version two's command line and format of settings
 
@@ -95,19 +123,25 @@ class Brand(NamedTuple):
         return config_files.merged(self.layers(call))
 
     def layers(self, call: Call, *, with_agents: bool = False) -> Iterator[Document]:
-        """Each source of settings, the weakest first. `with_agents` adds those that are defined in Markdown."""
-        yield self.older_settings(call)
-        for place in self._places(call):
-            if os.path.isdir(place):
-                yield from (config_files.read(place / name) for name in reversed(self.settings_files))
-                yield from _agents_in(place) if with_agents else ()
-            else:
-                yield config_files.read(place)
-        yield self.inline(call, "CONFIG_CONTENT")
-        managed = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", self.name)
-        yield from (config_files.read(managed / name) for name in reversed(self.settings_files))
+        return (layer for _, layer in self.sources(call, with_agents=with_agents))
 
-    def _places(self, call: Call) -> list[Path]:
+    def sources(self, call: Call, *, with_agents: bool = False) -> Iterator[tuple[Path, Document]]:
+        """Each source of settings, the weakest first, with the folder at which its relative paths start.
+
+        `with_agents` adds the agents that are defined in Markdown.
+        """
+        yield call.folder, self.older_settings(call)
+        for place in self.places(call):
+            yield from ((file.parent, config_files.read(file)) for file in self.files_at(place))
+            yield from ((place, agent) for agent in (_agents_in(place) if with_agents and os.path.isdir(place) else ()))
+        yield call.folder, self.inline(call, "CONFIG_CONTENT")
+        managed = Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", self.name)
+        yield from ((managed, config_files.read(file)) for file in self.files_at(managed))
+
+    def files_at(self, place: Path) -> list[Path]:
+        return [place / name for name in reversed(self.settings_files)] if os.path.isdir(place) else [place]
+
+    def places(self, call: Call) -> list[Path]:
         """The user's and the project's settings files, and folders of settings."""
         home = call.place("XDG_CONFIG_HOME", "~/.config") / self.name
         own_file, own_folder = (
@@ -135,21 +169,11 @@ def _project_folders(folder: Path) -> list[Path]:
 def _agents_in(folder: Path) -> Iterator[Document]:
     for inner in (folder / name for name in ("agent", "agents", "mode", "modes")):
         for file in sorted(inner.rglob("*.md")):
-            yield {"agent": {str(file.relative_to(inner).with_suffix("")): config_files.read(file, _front_matter)}}
-
-
-def _front_matter(markdown: str) -> Document:
-    """The keys that say what an agent may do. Others, such as a description with a colon, need not be valid YAML."""
-    head = re.match(r"---\s*\n(.*?)\n---", markdown, re.S)
-    entries = re.findall(r"(?m)^(?:permissions?|tools|disabled?) *:.*(?:\n(?:[ \t#-].*|$))*", head[1] if head else "")
-    if not entries:
-        return {}
-    import yaml  # imported here, as routing needs only the standard library
-
-    try:
-        return dict(yaml.safe_load("\n".join(entries)))
-    except yaml.YAMLError:
-        return {}  # the CLI skips such a file too
+            head = skills.with_front_matter(config_files.text_in(file))[0]
+            name = text(head, "name") or str(file.relative_to(inner).with_suffix(""))
+            # Broken YAML is left as text, which must not take the place of another file's rules.
+            kept = {key: each for key, each in head.items() if not isinstance(each, str) or each in (ALLOW, ASK, DENY)}
+            yield {"agent": {name: kept}}
 
 
 # For each vendor that model_lookup knows: the variables for its key and its address.
@@ -319,131 +343,6 @@ def _listed(entry: Document) -> _Listed:
 
 # --- Roles ---
 
-# Permission rules form a list, in which the last match wins. The CLI applies an agent's rules after all others, so the
-# agent that Turnout defines must repeat whatever the user's settings forbid.
-_ALLOW, _ASK, _DENY = "allow", "ask", "deny"
-_ON_THE_WEB = ("webfetch", "websearch")
-_Patterns = dict[str, str]  # one tool's rules in their order: the action for each pattern
-_IN_VERSION_TWO = {"bash": "shell", "task": "subagent"}
-_USUAL_NAMES = {new: old for old, new in _IN_VERSION_TWO.items()}
-_USUAL_NAMES |= dict.fromkeys(["write", "patch", "apply_patch"], "edit")
-
-
-class _Permission(NamedTuple):
-    tool: str  # it may have wildcards too
-    pattern: str
-    action: str
-
-    @property
-    def is_a_particular_question(self) -> bool:
-        """Whether it asks about something that it names, such as `git push *`, and not about every edit or command."""
-        return self.action == _ASK and not (self.pattern == "*" and self.tool in ("*", "edit", "bash"))
-
-
-class _TheirRules:
-    """The rules in the user's settings."""
-
-    def __init__(self, layers: Iterable[Document], *, are_merged: bool) -> None:
-        """Version one merges its settings before it lists their rules. Version two joins the rules of each file."""
-        self._layers = [config_files.merged(layers)] if are_merged else list(layers)
-        self.for_all = [rule for layer in self._layers for rule in _rules_in(layer)]
-
-    def of_agent(self, names: Iterable[str]) -> list[_Permission]:
-        return [rule for agent in self._definitions(names) for rule in _rules_in(agent)]
-
-    def is_disabled(self, names: Iterable[str]) -> bool:
-        return any(agent.get("disable") or agent.get("disabled") for agent in self._definitions(names))
-
-    def _definitions(self, names: Iterable[str]) -> list[Document]:
-        keys = [(section, name) for name in names for section in ("agent", "mode", "agents")]
-        return [mapping(layer, *key) for layer in self._layers for key in keys]
-
-
-def _rules_in(settings: Document) -> Iterator[_Permission]:
-    switches = {tool: _ALLOW if is_on else _DENY for tool, is_on in mapping(settings, "tools").items()}
-    listed = [
-        (text(each, "action"), {text(each, "resource"): get(each, "effect")}) for each in items(settings, "permissions")
-    ]
-    for tool, patterns in [*switches.items(), *_by_pattern(settings.get("permission")).items(), *listed]:
-        for pattern, action in _by_pattern(patterns).items():
-            if action in (_ALLOW, _ASK, _DENY):
-                yield _Permission(_USUAL_NAMES.get(tool, str(tool)), str(pattern), action)
-
-
-def _by_pattern(value: object) -> Document:
-    return value if isinstance(value, dict) else {"*": value}
-
-
-def _forbids_every_edit(rules: Iterable[_Permission]) -> bool:
-    patterns = _within(rules, "edit", {"*": _ALLOW})
-    return _ALLOW not in patterns.values()
-
-
-def _within(theirs: Iterable[_Permission], tool: str, ours: _Patterns) -> _Patterns:
-    """One tool's rules, which allow only what both the role (`ours`) and the user's settings allow.
-
-    Nobody is there to answer a question, so it is a denial. But where the settings ask before everything, or before
-    every edit or command, the role is the answer.
-    """
-    joined: _Patterns = dict(ours)
-    for rule in (each for each in theirs if _matches(each.tool, tool)):
-        is_answered = rule.action == _ASK and not rule.is_a_particular_question and tool not in _ON_THE_WEB
-        added = _narrowed(ours, rule.pattern) if rule.action == _ALLOW or is_answered else {rule.pattern: _DENY}
-        earlier = {} if rule.pattern == "*" else joined
-        joined = {pattern: action for pattern, action in earlier.items() if pattern not in added} | added
-    return joined
-
-
-def _narrowed(ours: _Patterns, allowed: str) -> _Patterns:
-    """The role's rules for what one of the user's patterns allows. Its denials follow, so that they still win."""
-    if allowed == "*":
-        return ours
-    narrowed: _Patterns = {}
-    for pattern, action in ours.items():
-        if action == _ALLOW and (both := _overlap(pattern, allowed)):
-            narrowed[both] = _ALLOW
-        elif action == _DENY and narrowed:
-            narrowed.pop(pattern, None)
-            narrowed[pattern] = _DENY
-    return narrowed
-
-
-def _overlap(ours: str, theirs: str) -> str:
-    """A pattern that matches only what both do, or "" if there is no plain one."""
-    if _matches(ours, theirs):
-        return theirs
-    if _matches(theirs, ours):
-        return ours
-    return ours[:-1] + theirs if ours.endswith("*") and theirs.startswith("*") else ""
-
-
-def _matches(pattern: str, subject: str) -> bool:
-    """As the CLI matches: `*` and `?` are the only wildcards, and `git *` also matches `git`."""
-    expression = re.escape(pattern.removesuffix(" *")).replace(r"\*", ".*").replace(r"\?", ".")
-    return bool(re.fullmatch(expression + ("( .*)?" if pattern.endswith(" *") else ""), subject, re.S))
-
-
-def _questions_denied(rules: Sequence[_Permission], *, version_two: bool) -> Document:
-    """Settings that, laid over these rules, turn their particular questions into denials."""
-    if not any(rule.is_a_particular_question for rule in rules):
-        return {}
-    if version_two:
-        # New rules go to the end of the list, so all are repeated, to keep the exceptions that follow a question.
-        repeated = (rule._replace(action=_DENY) if rule.is_a_particular_question else rule for rule in rules)
-        return {
-            "permissions": [
-                {"action": _IN_VERSION_TWO.get(tool, tool), "resource": pattern, "effect": action}
-                for tool, pattern, action in repeated
-            ]
-        }
-    denials: dict[str, _Patterns] = {}
-    for rule in (each for each in rules if each.is_a_particular_question):
-        denials.setdefault(rule.tool, {})[rule.pattern] = _DENY
-    # Some tools take no patterns, so `*` alone is written as a word, unless that would replace other patterns.
-    with_patterns = {rule.tool for rule in rules if rule.pattern != "*"}
-    return {"permission": {tool: each if tool in with_patterns else _DENY for tool, each in denials.items()}}
-
-
 _VARIANT, _OTHER_SERVER = Flag(["--variant"]), Flag(["--attach", "--server"])
 _MODEL, _LOG_LEVEL = Flag(["-m", "--model"]), Flag(["--log-level"])
 
@@ -461,14 +360,21 @@ def _rewrite_for_version_two(brand: Brand, draft: Draft) -> str:
     return variant
 
 
-_AGENT = Flag(["--agent"])
+_AGENT, _FOLDER, _PURE = Flag(["--agent"]), Flag(["--dir"]), Flag(["--pure"], False)
 _AUTO = Flag(["--yolo", "--dangerously-skip-permissions", "--auto"], False)
-_HARMLESS = ("read", "glob", "grep", "list", "lsp", "skill", "todowrite", *_ON_THE_WEB, "invalid")
+_HARMLESS = ("read", "glob", "grep", "list", "lsp", "skill", "todowrite", *ON_THE_WEB, "invalid")
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _NPM_RETRIES = "npm_config_fetch_retries"
+_OWN_SUBAGENTS = {"general": [], "explore": [Permission("edit", "*", DENY)]}  # with what each is denied by itself
+_SHELL_TOOLS = ("bash", "shell", "background_process", "interactive_terminal")
+_FILE_TOOLS = ("write", "edit", "apply_patch", "patch", "notebook_edit")
+_READ_TOOLS = ("read", "list", "lsp", "notebook_read", "send_file")
+_SKILLS, _SHARED_SKILLS = ("skills", "skill"), (".agents/skills", ".claude/skills")
+_NO_PLUGIN = "turnout-without-its-plugin"  # in the name of an agent that is missing unless the plugin has run
 
 
 def _roles(brand: Brand) -> Translation:
+    own_skills = (f"{folder}/{name}" for folder in brand.settings_folders for name in _SKILLS)
     return Translation(
         partial(_apply_role, brand),
         instruction_files=_INSTRUCTION_FILES,
@@ -477,16 +383,32 @@ def _roles(brand: Brand) -> Translation:
             Override(_AGENT, breaks=[READ, EDIT], bends=[FULL]),
             Override(Flag(["--command"]), breaks=[READ, EDIT]),  # a custom command may choose another agent
             Override(_OTHER_SERVER, breaks=[READ, EDIT]),
-            Override(Flag(["--dir"]), bends=[EDIT]),
+            Override(_FOLDER, bends=[EDIT]),
         ],
+        configured=partial(_configured, brand),
+        cannot_keep=partial(_cannot_keep, brand),
+        notices_dead_servers=True,
+        skill_folders=[*_SHARED_SKILLS, *own_skills],
+        command_files=_command_files(brand),
+        folder_flags=[_FOLDER],
+        out_of_sight=[_OTHER_SERVER],
     )
 
 
 def _apply_role(brand: Brand, role: Role, draft: Draft) -> None:
-    is_two, inline = brand.is_version_two(draft.call), partial(brand.inline, draft.call, "CONFIG_CONTENT")
-    added: Document = {}
-    if role.level:
-        added = _unconfined(brand, draft) if role.level == FULL else _confined(brand, role, draft)
+    is_two, inline = brand.is_version_two(draft.call), brand.inline(draft.call, "CONFIG_CONTENT")
+    equipment, is_confined = draft.equipment, role.level in (READ, EDIT)
+    is_equipped = bool(equipment.servers) or not (equipment.has_other_servers and equipment.denials.is_empty)
+    obstacle = _obstacle_to_plugins(brand, draft.call)
+    if obstacle and role.level == EDIT:
+        raise ConfigError(f"only Turnout's plugin can hold it to `edit`, and it is not loaded with {obstacle}.")
+    if is_confined:
+        added = _confined(brand, role, draft, has_plugin=not obstacle)
+    else:
+        has_rules = role.level or is_equipped or equipment.dirs or equipment.is_metered
+        added = _unconfined(brand, role, draft) if has_rules else {}
+    if equipment.is_metered:
+        draft.notes.append(f"{brand.name} does not report what its subagents spend, so under a limit it starts none")
     if role.effort:
         draft.set(_VARIANT, role.effort)
     variant = _rewrite_for_version_two(brand, draft) if is_two else ""
@@ -494,11 +416,50 @@ def _apply_role(brand: Brand, role: Role, draft: Draft) -> None:
     if role.instructions:
         instructions.append(draft.file("instructions.md", role.instructions))
     if instructions:
-        added["instructions"] = [*items(inline(), "instructions"), *instructions]
-    if is_two or role.level == EDIT:
-        added["plugin"] = [*items(inline(), "plugin"), _plugin(role, variant, draft, is_two=is_two)]
-    if added:
-        draft.export(brand.variable("CONFIG_CONTENT"), json.dumps(config_files.merged([inline(), added])))
+        added["instructions"] = [*items(inline, "instructions"), *instructions]
+    if not equipment.has_other_servers:
+        added["mcp"] = _other_servers_off(brand, draft)
+    settings, needs_plugin = config_files.merged([inline, added]), is_confined or is_equipped
+    if obstacle and (is_confined or equipment.servers):
+        lost = "it cannot run git, or start a subagent" if is_confined else "it gets no server of .mcp.json"
+        draft.notes.append(f"with {obstacle}, {brand.name} lacks Turnout's plugin, so {lost}")
+    if is_two or (needs_plugin and not obstacle):
+        settings = _with_plugin(brand, role, draft, settings, variant, is_needed=needs_plugin and not obstacle)
+    if settings != inline:
+        draft.export(brand.variable("CONFIG_CONTENT"), json.dumps(settings))
+
+
+def _other_servers_off(brand: Brand, draft: Draft) -> Document:
+    """The plugin also removes those that Turnout cannot see, but in version two they have started by then."""
+    kept = {each.name for each in draft.equipment.servers}
+    names = [name for name in _servers_in(brand.settings(draft.call)) if name not in kept]
+    if brand.is_version_two(draft.call):  # it ignores an entry that is not a whole definition
+        return {"servers": {name: {"type": "local", "command": ["false"], "disabled": True} for name in names}}
+    return {name: {"enabled": False} for name in names}
+
+
+def _obstacle_to_plugins(brand: Brand, call: Call) -> str:
+    """The flag or the variable with which the CLI would not load this launch's plugin, or ""."""
+    if _OTHER_SERVER.gives_way_to(call.args):
+        return "another server"
+    if brand.is_version_two(call):
+        return ""
+    if any(_PURE.is_spelt(each) and not re.match("--no-|.*=false", each) for each in call.args):
+        return "--pure"
+    return brand.variable("PURE") if call.environ.get(brand.variable("PURE"), "").lower() in ("1", "true") else ""
+
+
+def _cannot_keep(brand: Brand, role: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    required = [each for each in equipment.servers if each.is_required]
+    if obstacle := _obstacle_to_plugins(brand, call):
+        if not equipment.denials.is_empty:
+            yield Limit("deny", f"the denials, as it runs with {obstacle}")
+        if required:
+            yield Limit("mcp", f"the role's MCP servers, as it runs with {obstacle}")
+    with suppress(config_files.Unreadable):  # its launch will say so
+        for server in required:
+            if {"*": ALLOW} not in for_servers(_working_rules(brand, call), [server], otherwise=DENY).values():
+                yield Limit("mcp", f"the MCP server {server.name}, whose tools its settings deny")
 
 
 def _overlooked_instructions(call: Call, own: str, *others: str) -> list[str]:
@@ -509,111 +470,215 @@ def _overlooked_instructions(call: Call, own: str, *others: str) -> list[str]:
     return [str(each / name) for each in folders for name in others if os.path.isfile(each / name)]
 
 
-def _plugin(role: Role, variant: str, draft: Draft, *, is_two: bool) -> str:
-    """Adds the plugin's files, and returns its entry in the settings."""
-    given: Document = {"model": draft.call.model, "variant": variant}
-    if role.level == EDIT:
-        gate = Gate([str(draft.call.folder)], None, ["bash", "shell"], ["write", "edit", "apply_patch", "patch"])
-        given |= {"gate": gate.argv(), "gatedTools": [*gate.shell_tools, *gate.file_tools]}
-        given |= {"agent": draft.scratch.name, "lifted": REDIRECTIONS}
-    if not (is_two or _NPM_RETRIES in draft.call.environ):
+def _with_plugin(
+    brand: Brand, role: Role, draft: Draft, settings: Document, variant: str, *, is_needed: bool
+) -> Document:
+    """Adds the plugin's files, and returns the settings with it."""
+    call, equipment, is_two = draft.call, draft.equipment, brand.is_version_two(draft.call)
+    source = Path(__file__).with_name("opencode_plugin.mjs").read_text(encoding="utf-8")
+    file = Path(draft.file("plugin/index.mjs", source))
+    settings = settings | {"plugin": [*items(settings, "plugin"), (file.parent if is_two else file).as_uri()]}
+    # The plugin sets these. Kilo reads its settings again when the user's change, and must not find the lock then.
+    environ: Document = {brand.variable("CONFIG_CONTENT"): json.dumps(settings)}
+    if not (is_two or _NPM_RETRIES in call.environ):
         # Before it loads any plugin, version one waits for an `npm install`. Offline, that retries for over a minute.
         draft.export(_NPM_RETRIES, "0")
-        given["unset"] = _NPM_RETRIES
+        environ[_NPM_RETRIES] = None
+    lock, key = _lock(brand, draft) if is_needed else ({}, None)
+    gates, hidden = _gates(brand, role, draft)
+    given: Document = {
+        "model": call.model,
+        "variant": variant,
+        "isConfined": role.level in (READ, EDIT),
+        "lock": key,
+        "environ": environ,
+        "gates": gates,
+        "shellTools": _SHELL_TOOLS,
+        "hidden": list(map(path_pattern, hidden)),
+        "required": [each.name for each in equipment.servers if each.is_required],
+        "serverTools": [
+            (tool_name(each.name, ""), each.tools and [tool_name(each.name, tool) for tool in each.tools])
+            for each in sorted(equipment.servers, key=lambda each: -len(each.name))
+        ],
+        "hasOtherServers": equipment.has_other_servers,
+        "unmarked": {} if is_two else dict(_settings_without_a_schema(brand, call)),
+    }
+    servers = {each.name: _definition(brand, draft, each, n) for n, each in enumerate(equipment.servers)}
+    given["serversFile"] = draft.file(f"{SECRETS}/servers.json", json.dumps(servers))
     draft.file("plugin/role.json", json.dumps(given))
-    file = Path(
-        draft.file("plugin/index.mjs", Path(__file__).with_name("opencode_plugin.mjs").read_text(encoding="utf-8"))
-    )
-    return (file.parent if is_two else file).as_uri()
+    return config_files.merged([settings, lock])
 
 
-def _unconfined(brand: Brand, draft: Draft) -> Document:
+def _lock(brand: Brand, draft: Draft) -> tuple[Document, Document]:
+    """Leaves the launch with no agent to start. Returns the settings that do so, and how the plugin undoes it."""
+    chosen = "".join(_AGENT.values_in(draft.call.args)[-1:])
+    if brand.is_version_two(draft.call):
+        copy = f"{draft.scratch.name}-{_NO_PLUGIN}"
+        draft.take(_AGENT)
+        draft.add("--agent", copy)
+        return {}, {"agent": chosen or _default_agent(brand, draft.call)[0], "copy": copy}
+    # Version one falls back to its default agent.
+    theirs = _their_rules(brand, draft.call)
+    name = "" if not chosen or theirs.is_disabled([chosen]) else _as_defined(brand, theirs, chosen)
+    lock = {"default_agent": _NO_PLUGIN, "agent": {name: {"disable": True}} if name else {}}
+    default = brand.settings(draft.call).get("default_agent")
+    return lock, {"agent": name, "missingAgent": _NO_PLUGIN, "defaultAgent": default}
+
+
+def _gates(brand: Brand, role: Role, draft: Draft) -> tuple[dict[str, list[str]], Sequence[str]]:
+    """The gate's command line for each tool that needs it, and the paths that no search may show."""
+    gate = wider = draft.gate(role, _SHELL_TOOLS, _FILE_TOOLS, _READ_TOOLS)
+    if role.level in (READ, EDIT):
+        # The CLI holds only `read` to the user's rules for reading, and not a search or `git show`.
+        rules = _working_rules(brand, draft.call)
+        unread = _binding(brand, draft.call, [rule for rule in rules if rule.tool != OUTSIDE])[0].hidden
+        wider = gate._replace(denials=gate.denials.plus(Denials(unread)), reviews=not reads_only_a_few(rules))
+    elif gate.denials.is_empty:
+        return {}, ()
+    gates = dict.fromkeys([*_FILE_TOOLS, *(_READ_TOOLS if gate.denials.hidden else ())], gate.argv())
+    return gates | dict.fromkeys(_SHELL_TOOLS, wider.argv()), wider.denials.hidden
+
+
+def _definition(brand: Brand, draft: Draft, server: Server, number: int) -> Document | None:
+    if server.bound:
+        return None
+    if server.is_sse and server.url and brand.is_version_two(draft.call):  # it has dropped that transport
+        from turnout.agents import mcp_relay
+
+        relayed = mcp_relay.definition(server.url, server.headers, server.is_sse, draft.call.environ)
+        server = server._replace(argv=mcp_relay.argv(draft.file(f"{SECRETS}/relay-{number}.json", relayed)))
+    if server.argv:
+        return {"type": "local", "command": server.argv}
+    return {"type": "remote", "url": server.url, "headers": server.headers}
+
+
+def _settings_without_a_schema(brand: Brand, call: Call) -> Iterator[tuple[str, str]]:
+    """The project's files of settings that the CLI will change as it starts, with their text."""
+    project, home = _project_folders(call.folder), call.place("HOME", "~")
+    for place in (each for each in brand.places(call) if each.parent in project and each.parent != home):
+        for file in brand.files_at(place):
+            with suppress(OSError, ValueError):
+                if '"$schema"' not in (content := file.read_bytes().decode()):
+                    yield str(file), content
+
+
+def _unconfined(brand: Brand, role: Role, draft: Draft) -> Document:
+    """Rules for the equipment, after those of each agent."""
+    added = _with_every_question_answered(brand, draft) if role.level == FULL else {}
+    equipment, is_two = draft.equipment, brand.is_version_two(draft.call)
+    theirs, servers = _their_rules(brand, draft.call), [each for each in equipment.servers if each.is_required]
+    chosen = _AGENT.values_in(draft.call.args)[-1:] or _default_agent(brand, draft.call)[:1]
+    for name in dict.fromkeys([*(_as_defined(brand, theirs, each) for each in chosen), *_subagents(brand, theirs)]):
+        rules = [*theirs.for_all, *theirs.of_agent([name])]
+        ours = for_servers(rules, servers, otherwise=ALLOW)
+        ours |= {OUTSIDE: for_folders(rules, equipment.dirs)} if equipment.dirs else {}
+        ours |= {"semantic_search": {"*": DENY}} if equipment.denials.hidden else {}  # it quotes from an index
+        ours |= {"task": {"*": DENY}} if equipment.is_metered else {}
+        if ours:
+            agents = added.setdefault("agents" if is_two else "agent", {})
+            agents[name] = _after(agents.get(name, {}), as_settings(ours, version_two=is_two))
+    return _after_the_inline(brand, draft.call, added)
+
+
+def _after(earlier: Document, later: Document) -> Document:
+    """Merges two documents with rules, and joins version two's lists of them."""
+    listed = [*items(earlier, "permissions"), *items(later, "permissions")]
+    return config_files.merged([earlier, later, {"permissions": listed} if listed else {}])
+
+
+def _after_the_inline(brand: Brand, call: Call, added: Document) -> Document:
+    """Keeps the lists of rules in the user's inline settings, which a plain merge would replace."""
+    inline = mapping(brand.inline(call, "CONFIG_CONTENT"), "agents")
+    agents = {name: _after(mapping(inline, name), agent) for name, agent in mapping(added, "agents").items()}
+    return added | ({"agents": agents} if agents else {})
+
+
+def _with_every_question_answered(brand: Brand, draft: Draft) -> Document:
     """`--auto` says yes to every question, so those about particular commands and files become denials."""
     draft.set(_AUTO)
     theirs, is_two = _their_rules(brand, draft.call), brand.is_version_two(draft.call)
     agent = _working_agent(brand, theirs, draft.call)
     if agent != _default_agent(brand, draft.call):
         draft.set(_AGENT, agent[0])
-    added = _questions_denied(theirs.for_all, version_two=is_two)
+    added = questions_denied(theirs.for_all, version_two=is_two)
     if variable := brand.inline(draft.call, "PERMISSION"):  # it outranks all other settings
         denied = config_files.merged([variable, mapping(added, "permission")])
         draft.export(brand.variable("PERMISSION"), json.dumps(denied))
-    for name in _AGENT.values_in(draft.own_args) or agent:
-        if denials := _questions_denied(theirs.of_agent([name]), version_two=is_two):
+    for name in [*(_AGENT.values_in(draft.own_args) or agent), *_subagents(brand, theirs)]:
+        if denials := questions_denied(theirs.of_agent([name]), version_two=is_two):
             added.setdefault("agents" if is_two else "agent", {})[name] = denials
     return added
 
 
-def _confined(brand: Brand, role: Role, draft: Draft) -> Document:
-    """An agent with a new name, so that no settings file can add rules to it, and no MCP server."""
-    call, name = draft.call, draft.scratch.name
+def _confined(brand: Brand, role: Role, draft: Draft, *, has_plugin: bool) -> Document:
+    """An agent with a new name, so that no settings file can add rules to it, and the same rules for each subagent."""
+    call, name, is_two = draft.call, draft.scratch.name, brand.is_version_two(draft.call)
     draft.set(_AGENT, name)
-    servers = mapping(brand.settings(call), "mcp")
-    mcp: Document = {server: {"enabled": False} for server in servers}
-    if brand.is_version_two(call):  # it ignores an entry that is not a whole definition
-        off = {"type": "local", "command": ["false"], "disabled": True}
-        named = [server for server in servers if server not in ("servers", "timeout")]
-        mcp = {"servers": dict.fromkeys([*named, *mapping(servers, "servers")], off)}
-    return {"agent": {name: {"mode": "primary", "permission": _agent_permissions(brand, role, call)}}, "mcp": mcp}
-
-
-def _agent_permissions(brand: Brand, role: Role, call: Call) -> Document:
-    """The agent's permission rules. Whatever they do not list is denied.
-
-    That includes subagents, which have rules of their own, and tools from MCP servers and plugins.
-    """
-    is_two = brand.is_version_two(call)
-    ours: dict[str, _Patterns] = {tool: {"*": _ALLOW} for tool in _HARMLESS}
-    ours["read"] |= {"*.env": _DENY, "*.env.*": _DENY, "*.env.example": _ALLOW}  # as in the CLI's own defaults
+    for variable, value in brand.confined_env.items():
+        draft.export(variable, value)
+    theirs, rules = _their_rules(brand, call), _working_rules(brand, call)
+    subagents = _subagents(brand, theirs) if has_plugin and not draft.equipment.is_metered else []
+    off = draft.equipment.tools_off(search="websearch", fetch="webfetch")
+    ours: Ruleset = {tool: {"*": ALLOW} for tool in _HARMLESS if tool not in off}
+    ours["read"] |= {"*.env": DENY, "*.env.*": DENY, "*.env.example": ALLOW}  # as in the CLI's own defaults
+    if has_plugin:  # its gate says which commands run, and where files are written
+        ours |= {"bash": {"*": ALLOW}, "task": {"*": DENY} | {literally(each): ALLOW for each in subagents}}
     if role.level == EDIT:
-        ours["edit"] = _edits(brand, call)
-    if role.commands:
-        ours["bash"] = {"*": _DENY} | {f"{each} *": _ALLOW for each in role.commands}
-        ours["bash"] |= {} if is_two else dict.fromkeys(REDIRECTIONS, _DENY)  # until the plugin lifts these
+        ours["edit"] = {"*": ALLOW} | dict.fromkeys(_not_to_edit(brand, draft), DENY)
+    # Where version two keeps output that is too long to show. Version one allows this by itself.
+    kept = [str(brand.data_folder(call) / each) for each in ("tool-output", "shell")] if is_two else []
+
+    def held(rules: Sequence[Permission], *, is_new: bool = False) -> Document:
+        """Whatever is not listed is denied, such as the tools of plugins."""
+        joined = {"*": {"*": DENY}} | for_servers(rules, draft.equipment.servers, otherwise=DENY)
+        # Deny folders outside the project by name, as a fork may not count them under the wildcard.
+        joined[OUTSIDE] = {"*": DENY} | for_folders(rules, draft.equipment.dirs) | for_folders((), kept)
+        joined |= {tool: within(rules, tool, patterns) for tool, patterns in ours.items()}
+        return as_settings(joined, version_two=is_two, is_new=is_new)
+
+    agents = {each: held([*rules, *_OWN_SUBAGENTS.get(each, ()), *theirs.of_agent([each])]) for each in subagents}
+    agents[name] = {"mode": "primary", **held(rules, is_new=True)}
+    return {"agents" if is_two else "agent": agents}
+
+
+def _not_to_edit(brand: Brand, draft: Draft) -> list[str]:
+    if not brand.is_version_two(draft.call):
+        return list(brand.asks_before_editing)
+    # It reloads its settings, which can start programs, as they change. Its paths start at the job's folder.
+    names = [*brand.settings_files, *(f"{folder}/*" for folder in brand.settings_folders)]
+    above = [f"{literally(str(each))}/" for each in draft.call.folder.parents if draft.equipment.dirs]
+    return [start + name for start in ("", "*../", *above) for name in names]
+
+
+def _subagents(brand: Brand, theirs: TheirRules) -> list[str]:
+    primary = (*brand.editing_agent, *brand.reading_agents, "compaction", "summary", "title")
+    names = dict.fromkeys([*_OWN_SUBAGENTS, *theirs.agents()])
+    return [name for name in names if name not in primary and not theirs.is_disabled([name])]
+
+
+def _as_defined(brand: Brand, theirs: TheirRules, agent: str) -> str:
+    """The name that the user's settings have for it. Settings under its other name would replace those."""
+    names = brand.editing_agent if agent in brand.editing_agent else ()
+    return next((name for name in names if name in theirs.agents()), agent)
+
+
+def _working_rules(brand: Brand, call: Call) -> list[Permission]:
+    """The user's rules for the agent that does the job."""
     theirs = _their_rules(brand, call)
     default, working = _default_agent(brand, call), _working_agent(brand, theirs, call)
-    rules: list[_Permission] = [*theirs.for_all, *theirs.of_agent(working)]
+    rules = [*theirs.for_all, *theirs.of_agent(working)]
     if default != working:  # it was passed over as it cannot edit, but what it may not read stays unread
-        rules += [rule for rule in theirs.of_agent(default) if rule.tool in _HARMLESS and rule.action != _ALLOW]
-    # Deny folders outside the project by name, as a fork may not count them under the wildcard.
-    joined: dict[str, _Patterns] = {"*": {"*": _DENY}, "external_directory": {"*": _DENY}}
-    joined |= {tool: _within(rules, tool, patterns) for tool, patterns in ours.items()}
-    if is_two and role.commands:  # the plugin answers these questions, so no command runs without its gate
-        joined["bash"] = {pattern: _ASK if action == _ALLOW else action for pattern, action in joined["bash"].items()}
-    if is_two:  # where it keeps output that is too long to show. Version one allows this by itself
-        kept = (brand.data_folder(call) / name for name in ("tool-output", "shell"))
-        joined["external_directory"] |= {f"{_literally(str(folder))}/*": _ALLOW for folder in kept}
-    return {tool: each["*"] if each.keys() == {"*"} else each for tool, each in joined.items()}
+        rules += [rule for rule in theirs.of_agent(default) if rule.tool in _HARMLESS and rule.action != ALLOW]
+    return rules
 
 
-def _edits(brand: Brand, call: Call) -> _Patterns:
-    """Edits in the job's folder. The CLI's own limit is the whole checkout."""
-    protected = [".git", ".git/*", "*/.git", "*/.git/*", *brand.asks_before_editing]
-    if brand.is_version_two(call):
-        # Its paths start at the job's folder. It reloads its settings, which can start programs, as they change.
-        settings = [*brand.settings_files, *(f"{folder}/*" for folder in brand.settings_folders)]
-        return {"*": _ALLOW} | dict.fromkeys(["../*", "/*", *protected, *settings], _DENY)
-    folder = Path(os.path.realpath(call.folder))
-    top = _project_folders(folder)[-1]
-    if top == folder or not is_a_checkout(top):
-        return {"*": _ALLOW} | dict.fromkeys(protected, _DENY)
-    # Its paths start at the top of the checkout, or at / if git refuses to work there.
-    allowed = (f"{_literally(str(folder.relative_to(start)))}/*" for start in (top, "/"))
-    return {"*": _DENY} | dict.fromkeys(allowed, _ALLOW) | dict.fromkeys(protected, _DENY)
-
-
-def _literally(path: str) -> str:
-    """A pattern has no escapes, so `?` stands in for each character that the CLI would expand."""
-    return re.sub(r"^[~$]|[*{]", "?", path)
-
-
-def _their_rules(brand: Brand, call: Call) -> _TheirRules:
+def _their_rules(brand: Brand, call: Call) -> TheirRules:
     layers = list(brand.layers(call, with_agents=True))
     if brand.is_version_two(call):
-        return _TheirRules(layers, are_merged=False)
+        return TheirRules(layers, are_merged=False)
     if variable := brand.inline(call, "PERMISSION"):
         layers.append({"permission": variable})
-    return _TheirRules(layers, are_merged=True)
+    return TheirRules(layers, are_merged=True)
 
 
 def _default_agent(brand: Brand, call: Call) -> Sequence[str]:
@@ -622,11 +687,192 @@ def _default_agent(brand: Brand, call: Call) -> Sequence[str]:
     return [name] if name and name not in brand.editing_agent else brand.editing_agent
 
 
-def _working_agent(brand: Brand, theirs: _TheirRules, call: Call) -> Sequence[str]:
+def _working_agent(brand: Brand, theirs: TheirRules, call: Call) -> Sequence[str]:
     """The user's default agent, unless that only reads. To start in such a mode is a habit, and not a denial."""
     default = _default_agent(brand, call)
-    only_reads = default[0] in brand.reading_agents or _forbids_every_edit(theirs.of_agent(default))
+    only_reads = default[0] in brand.reading_agents or forbids_every_edit(theirs.of_agent(default))
     return brand.editing_agent if only_reads and not theirs.is_disabled(brand.editing_agent) else default
+
+
+def _command_files(brand: Brand) -> CommandFiles:
+    """`run` expands a command only with `--command`, which lets it choose an agent. So Turnout expands them."""
+
+    def within_settings(names: Sequence[str], call: Call) -> list[Path]:
+        return [place / name for place in reversed(brand.places(call)) if os.path.isdir(place) for name in names]
+
+    def skill_folders(call: Call) -> list[Path]:
+        starts = [*_project_folders(call.folder), call.place("HOME", "~")]
+        return [*within_settings(_SKILLS, call), *(start / name for start in starts for name in _SHARED_SKILLS)]
+
+    def in_settings(call: Call) -> dict[str, str]:
+        settings = brand.settings(call)
+        commands = mapping(settings, "command") | mapping(settings, "commands")
+        return {name: text(command, "template") for name, command in commands.items()}
+
+    return CommandFiles(
+        partial(within_settings, brand.command_folders),
+        skill_folders,
+        in_settings,
+        separator="/",
+        fill=_filled,
+        shell_line=r"!`([^`]+)`",
+        file_reference=r"(?<![\w`])@(\.?[^\s`,.]+(?:\.[^\s`,.]+)*)",
+    )
+
+
+def _filled(piece: str, called: Invocation) -> str:
+    """The highest of `$1`, `$2` and so on takes all the words that are left."""
+    last = max(map(int, re.findall(r"\$(\d{1,9})", called.template)), default=0)
+
+    def value(found: re.Match[str]) -> str:
+        if not found[1]:
+            return called.arguments
+        place = int(found[1])
+        return " ".join(called.words[place - 1 : None if place == last else place]) if place else ""
+
+    return re.sub(r"\$ARGUMENTS|\$(\d{1,9})", value, piece)
+
+
+# --- What its settings hold, for when it is the primary ---
+
+
+_HOOKS_THAT_BLOCK = rb"execute\.before|create\.before|permission\.ask|[\"'`]evaluate[\"'`]"
+_RELATIVE_IMPORT = rb"""(?:from|import|require)[ (]*["'](\.\.?/[^"'\0]+)"""
+_SCRIPTS = (".js", ".ts", ".mjs", ".mts", ".cjs")
+
+
+def _configured(brand: Brand, call: Call) -> Configured:
+    sources = list(brand.sources(call))
+    if not call.release and any(layer.keys() & {"permissions", "agents"} for _, layer in sources):
+        call = call._replace(release=brand.version_two)  # behind a wrapper, only its settings tell its version
+        sources = list(brand.sources(call))
+    entries = config_files.merged(_with_references(_servers_in(layer), folder, call) for folder, layer in sources)
+    defined = {name: entry for name, entry in entries.items() if entry.get("command") or entry.get("url")}
+    servers = {name: _server(name, entry, has_sse=not brand.is_version_two(call)) for name, entry in defined.items()}
+    off = [name for name, entry in entries.items() if entry.get("enabled") is False or entry.get("disabled")]
+    theirs, chosen = _their_rules(brand, call), _AGENT.values_in(call.args)[-1:]
+    rules = [*theirs.for_all, *theirs.of_agent(chosen)] if chosen else _working_rules(brand, call)
+    names = dict.fromkeys([*servers, *_servers_of_the_project(call)])
+    off += [name for name in names if {"*": ALLOW} not in for_servers(rules, [Server(name)], otherwise=DENY).values()]
+    denials, limits = _binding(brand, call, rules, names)
+    if policies := [rule for _, layer in reversed(sources) for rule in policies_in(layer)]:
+        more, further = _binding(brand, call, policies, names)
+        denials, limits = denials.plus(more), [*limits, *further]
+    agent = chosen or _default_agent(brand, call)
+    if agent[0] in brand.reading_agents or (not chosen and agent != _working_agent(brand, theirs, call)):
+        limits.append(Limit("tools", f"the agent {agent[0]}, which only reads", (None, FULL) if chosen else (None,)))
+    if not _obstacle_to_plugins(brand, call):
+        limits += (Limit("hooks", what) for what in dict.fromkeys(_plugins_that_block(brand, call, sources)))
+    return Configured(servers, _logins_to(brand, call, servers), denials, limits, off)
+
+
+def _binding(
+    brand: Brand, call: Call, rules: Sequence[Permission], servers: Iterable[str] = ()
+) -> tuple[Denials, list[Limit]]:
+    top = _project_folders(call.folder)[-1]
+    start = top if is_a_checkout(top) and not brand.is_version_two(call) else call.folder
+    return binding(rules, servers, str(start), str(call.place("HOME", "~")))
+
+
+def _servers_in(settings: Document) -> Document:
+    """Version two has them one level down."""
+    entries = {name: mapping(settings, "mcp", name) for name in mapping(settings, "mcp")}
+    for section in ("timeout", "servers"):
+        if section in entries and not text(entries[section], "type"):
+            inner = entries.pop(section)
+            entries |= {name: mapping(inner, name) for name in inner if section == "servers"}
+    return entries
+
+
+def _servers_of_the_project(call: Call) -> Iterator[str]:
+    for folder in _project_folders(call.folder):
+        with suppress(config_files.Unreadable):
+            yield from mapping(config_files.read(folder / ".mcp.json"), "mcpServers")
+
+
+def _with_references(entries: Document, folder: Path, call: Call) -> Document:
+    """With `${VAR}` for `{env:VAR}`, and with the text of each `{file:PATH}`."""
+
+    def meaning(found: re.Match[str]) -> str:
+        if found[1] == "env":
+            return f"${{{found[2]}}}"
+        name = json.loads(f'"{found[2]}"')
+        return json.dumps(config_files.text_in(call._replace(folder=folder).place("", name)).strip())[1:-1]
+
+    return dict(json.loads(re.sub(r'\{(env|file):((?:[^}"\\]|\\.)+)\}', meaning, json.dumps(entries))))
+
+
+def _server(name: str, entry: Document, *, has_sse: bool) -> Server:
+    sections = (mapping(entry, each) for each in ("environment", "headers"))
+    env, headers = ({key: str(value) for key, value in each.items()} for each in sections)
+    url = text(entry, "url") if text(entry, "type") != "local" else ""
+    argv = [] if url else list(map(str, items(entry, "command")))
+    bound = "logs in through OAuth" if url and entry.get("oauth") else ""
+    # Version one tries both transports, so its settings do not name one.
+    is_sse = has_sse and url.partition("?")[0].rstrip("/").endswith("/sse")
+    return Server(name, argv, env, text(entry, "cwd"), url, headers, is_sse, bound=bound, entry=entry)
+
+
+def _logins_to(brand: Brand, call: Call, servers: Mapping[str, Server]) -> list[str]:
+    remote = [each for each in servers.values() if each.url and each.entry.get("oauth") is not False]
+    if not remote:
+        return []
+    import hashlib
+    import sqlite3
+
+    in_a_file, in_the_database, address = {}, set(), f"{_database(brand, call).as_uri()}?mode=ro"
+    with suppress(config_files.Unreadable):
+        in_a_file = config_files.read(brand.data_folder(call) / "mcp-auth.json")
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+        in_the_database = {row[0] for row in database.execute("SELECT integration_id FROM credential")}
+
+    def has_login(server: Server) -> bool:
+        """Version one keeps it in the file, and version two in the database."""
+        url = re.sub(_REFERENCE, lambda name: call.environ.get(name[1], ""), server.url)
+        stored = mapping(in_a_file, server.name)
+        digest = hashlib.sha1(f"{server.name}\0{url}".encode(errors="replace"), usedforsecurity=False).hexdigest()
+        is_in_the_file = bool(stored.get("tokens")) and stored.get("serverUrl", url) == url
+        return is_in_the_file or f"mcp_{digest[:16]}" in in_the_database
+
+    return [each.name for each in remote if has_login(each)]
+
+
+def _plugins_that_block(brand: Brand, call: Call, sources: Iterable[tuple[Path, Document]]) -> Iterator[str]:
+    """Only its code tells which hooks a plugin has. One that is not installed yet may have any."""
+    folders = [place / name for place in brand.places(call) for name in ("plugin", "plugins")]
+    files = [(each.name, each) for folder in folders if os.path.isdir(folder) for each in sorted(folder.iterdir())]
+    cache = call.place("XDG_CACHE_HOME", "~/.cache") / brand.name
+    for folder, layer in sources:
+        for entry in [*items(layer, "plugin"), *items(layer, "plugins")]:
+            spec = str(entry[0] if isinstance(entry, list) and entry else text(entry, "package") or entry)
+            if spec.startswith(("file://", ".", "/", "~")):
+                file = call._replace(folder=folder).place("", unquote(spec.removeprefix("file://")))
+                files.append((file.name, file))
+            elif package := re.match(r"(@[\w.-]+/)?\w[\w.-]*", spec):
+                within_cache = ("", f"*/{package[0]}*/", f"*/{package[0]}*/*/")
+                found = [each for start in within_cache for each in cache.glob(f"{start}node_modules/{package[0]}")]
+                if not found:
+                    yield f"the plugin {package[0]}, which is not installed yet and may block a tool call"
+                files += ((package[0], each) for each in found)
+    yield from (f"the plugin {name}, which can block a tool call" for name, each in files if _can_block(each))
+
+
+def _can_block(plugin: Path) -> bool:
+    left, seen = [str(plugin)], set()
+    while left:
+        if (path := os.path.realpath(left.pop())) in seen:
+            continue
+        seen.add(path)
+        with suppress(OSError):
+            if os.path.isdir(path):
+                left += (os.path.join(path, name) for name in os.listdir(path) if name not in ("node_modules", ".git"))
+            elif path.endswith(_SCRIPTS) and not path.endswith(".d.ts") and os.path.isfile(path):
+                if re.search(_HOOKS_THAT_BLOCK, code := Path(path).read_bytes()):
+                    return True
+                for name in re.findall(_RELATIVE_IMPORT, code):
+                    stem = re.sub(r"\.[mc]?[jt]s$", "", os.path.join(os.path.dirname(path), os.fsdecode(name)))
+                    left += (stem + middle + end for middle in ("", "/index") for end in _SCRIPTS)
+    return False
 
 
 # --- Sessions ---
@@ -648,7 +894,7 @@ def _database(brand: Brand, call: Call) -> Path:
 def _resume(brand: Brand, draft: Draft, past: PastSession) -> Transfer | None:
     is_two, is_here = brand.is_version_two(draft.call), str(_database(brand, draft.call)) == past.home
     if not is_two:  # version one hangs if it thinks that the session is another folder's
-        draft.set(Flag(["--dir"]), str(draft.call.folder))
+        draft.set(_FOLDER, str(draft.call.folder))
     draft.add("--session", past.id)
     if is_here and not is_two:
         return None
@@ -703,6 +949,8 @@ _FALLBACKS = {
 }
 _SPENT = r"provider\.(quota|(?!rate)[\w-]+-limit)"
 _VERSION_TWO, _RETRY = "turnout-plugin: version two", "turnout-plugin: retry "  # the plugin prints these
+_CANNOT_START = "turnout-plugin: cannot start: "
+_LOCKED = rf"{_NO_PLUGIN}\W+not found|(?i:agent not found)\W+\S*{_NO_PLUGIN}"
 _LOG_FIELD = r'([\w.]+)=("(?:[^"\\]|\\.)*"?|\S*)'
 _DENIAL = (
     r"The user (has specified a rule which prevents|rejected permission)|Model tried to call unavailable tool"
@@ -737,11 +985,14 @@ class OpencodeReader(Reader):
         self._step_is_open = self._failed_start_is_due = False
         self._step_has_text = self._text_was_cut = False  # after a cut, it asks the model for only the rest
         self._open_error: Error | None = None
+        self.cannot_start: Error | None = None  # it explains the vague error that the CLI then gives
 
     def event(self, event: Document) -> Iterable[Event] | None:
         if (found := self._events(event)) is None:
             return None
         told = list(found)
+        if event.get("type") == "error" and (failure := self._failed_start(json.dumps(event))):
+            return [failure]
         # Before 2.2, it mostly exits without its last `step_finish`.
         self._ends_in_text = event.get("type") == "text"
         self.may_omit_its_result = self._is_version_two and self._ends_in_text
@@ -817,7 +1068,8 @@ class OpencodeReader(Reader):
         tokens = mapping(part, "tokens")
         read = [whole(tokens, "input"), whole(tokens, "cache", "read"), whole(tokens, "cache", "write")]
         written = [whole(tokens, "output"), whole(tokens, "reasoning")]
-        self._usage = usage_after(self._usage, read, written, number(part, "cost"))
+        self._usage = usage_after(self._usage, read, written, cost := number(part, "cost"))
+        self.replies.append(Reply.of("", "", total(*read), total(*written), *read[1:])._replace(cost_usd=cost))
         return self._usage
 
     def _error(self, name: str, data: Document) -> Error:
@@ -835,7 +1087,18 @@ class OpencodeReader(Reader):
             )
         return Error(Complaint(message, status, detail, _TYPES.get(name), fallback))
 
+    def _failed_start(self, report: str) -> Error | None:
+        """`report` is an error or a line of stderr."""
+        reason = report.removeprefix(_CANNOT_START) if report.startswith(_CANNOT_START) else ""
+        if re.search(_LOCKED, report):
+            reason = "it did not load Turnout's plugin, which holds it to its role"
+        if reason:
+            self.cannot_start = Error(Complaint(reason, kind=LAUNCH_FAILED, private=True))
+        return self.cannot_start
+
     def stderr(self, line: str) -> Iterator[Event]:
+        if not self._session and (failure := self._failed_start(line)):
+            yield failure
         if line == _VERSION_TWO:
             self._is_version_two, self.may_omit_its_result = True, self._ends_in_text
         if line.startswith(_RETRY):
@@ -894,7 +1157,13 @@ def _rehearsal(brand: Brand) -> Rehearsal:
         read=lambda path: ("read", {"filePath": path, "path": path}),
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"patchText": patch_that_adds(path, content)}),
-        renamed={"apply_patch": "patch", "bash": "shell"},
+        mcp=lambda server, tool, given: (tool_name(server, tool), given),
+        skill=lambda name, _: ("skill", {"name": name, "id": name}),
+        subagent=lambda prompt: (
+            "task",
+            {"description": "Help", "prompt": prompt, "subagent_type": "general", "agent": "general"},
+        ),
+        renamed={"apply_patch": "patch", "bash": "shell", "task": "subagent"},
         leads_away=r"--(attach|server|share|agent|command|cloud-fork)\b",
     )
 
@@ -907,6 +1176,7 @@ def _setup(brand: Brand, url: str, key: str, model: str) -> Setup | None:
     # Without the network, its catalogue of models is the one that it was built with.
     provider = {vendor: {"options": options, "models": {name: {}}}}
     config = {"autoupdate": False, "share": "disabled", "enabled_providers": [vendor], "provider": provider}
+    config["$schema"] = "https://opencode.ai/config.json"  # or the CLI would add its own
     switches = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
     env = {brand.variable(f"DISABLE_{each}"): "1" for each in switches}
     env |= {_VENDORS[vendor][0]: key, "npm_config_offline": "true", **brand.offline_env}
