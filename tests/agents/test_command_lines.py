@@ -20,7 +20,7 @@ COMMAND_LINES = {
 VARIABLES = {"claude": {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1", "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1"}}
 VARIABLES["kilo"] = {"KILO_NO_DAEMON": "1", "KILO_SNAPSHOT_TURN_TIMEOUT_MS": "15000"}
 POLICIES = {"gemini": " --policy SCRATCH/policy.toml --policy HOME/.gemini/policies"}
-SET_FOR_EVERY_AGENT = {"PWD", "TURNOUT_ATTEMPT"}
+SET_FOR_EVERY_AGENT = {"PWD", "TURNOUT_ATTEMPT", "TURNOUT_LAUNCH"}
 
 
 def launched(site, cli, content=None, env=None, **adapter):

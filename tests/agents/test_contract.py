@@ -123,6 +123,7 @@ def test_only_its_own_module_names_a_cli():
     # A vendor's variables, HTTP headers and links may bear the same name.
     names = re.compile(rf"(?<![a-z])(?<!x-)({'|'.join(registry.NAMES)})(?![a-z]|_API_KEY|_BASE_URL|-api/docs)", re.I)
     allowed = {*PACKAGE.glob("agents/builtin/*.py"), PACKAGE / "agents/registry.py"}
+    allowed |= {*PACKAGE.glob("standin/*.py")}  # its job is to pass for one of them
     files = set(PACKAGE.rglob("*.py")) - allowed
     assert [
         (file.name, word) for file in files for word in words_of_the_code(file.read_text()) if names.search(word)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import subprocess
+import sys
 import time
 
 import pytest
@@ -11,7 +13,10 @@ from agents.test_roles import added, drafted, everything_in, grades
 from support.site import policy
 from support.streams import NOW, RUNS, echoes, events_of, recording, stream
 from turnout import classify
+from turnout.agents import registry
 from turnout.agents.adapters import Adapters
+from turnout.agents.cli import Call
+from turnout.agents.denials import Denials
 from turnout.agents.events import Background, Headroom, Plan, Retry, Text, ToolCall, ToolResult, Window
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.transcript import Transcript
@@ -277,13 +282,14 @@ def test_whose_account_it_is(site):
 
 
 def test_the_command_line_of_a_level(site):
-    (site.project / ".mcp.json").write_text('{"mcpServers": {"files": {}}}')
-    reading = "--available-tools=view,grep,glob,sql,update_todo,web_fetch"
-    closed = "--allow-all-urls --disable-builtin-mcps --disable-mcp-server=files"
-    assert added(site, "copilot", Role("read")) == f"{reading} {closed} --deny-tool=write --deny-tool=shell"
+    (site.project / ".mcp.json").write_text('{"mcpServers": {"files": {"command": "x"}}}')
+    reading = "--disable-builtin-mcps --disable-mcp-server=files --plugin-dir /S/plugin"
+    reading += " --available-tools=view,grep,glob,sql,update_todo,web_fetch,skill"
+    more = "bash,read_bash,stop_bash,list_bash,task,read_agent,write_agent,list_agents --allow-all-urls"
+    git = "'--allow-tool=shell(git:*)'"
+    assert added(site, "copilot", Role("read")) == f"{reading},{more} --deny-tool=write {git}"
     assert added(site, "copilot", Role("edit", ["make test", "make lint", "git commit", "CI=1 npm test"])) == (
-        f"{reading},create,edit,apply_patch,bash,read_bash,stop_bash,list_bash {closed} '--allow-tool=shell(make:*)'"
-        " '--allow-tool=shell(git commit:*)' '--allow-tool=shell(npm:*)' --plugin-dir /S/plugin"
+        f"{reading},create,edit,apply_patch,{more} {git} '--allow-tool=shell(make:*)' '--allow-tool=shell(npm:*)'"
     )
     assert added(site, "copilot", Role("full", effort="low")) == "--allow-all --reasoning-effort low"
 
@@ -319,7 +325,9 @@ def test_its_own_instruction_file_goes_to_another_cli(site):
 
 def is_refused(site, name, given):
     draft = drafted(site, "copilot", Role("edit", ["make test", "git commit"]), args=["--add-dir", "../extra"])
-    argv = ["sh", "-c", json.loads(draft.files["plugin/hooks.json"])["hooks"]["preToolUse"][0]["bash"]]
+    (limits := site.root / "limits.json").write_text(draft.files["plugin/limits.json"])
+    line = json.loads(draft.files["plugin/hooks.json"])["hooks"]["preToolUse"][0]["bash"]
+    argv = [*shlex.split(line)[:-1], limits]
     call = json.dumps({"cwd": str(site.project), "toolName": name, "toolArgs": given})
     return "deny" in subprocess.run(argv, input=call, text=True, capture_output=True, check=False).stdout
 
@@ -363,3 +371,101 @@ def test_the_gate_keeps_edits_in_the_jobs_folders(site):
     assert [(site.project / each).parent.is_dir() for each in paths[:3]] == [True, True, False]
     assert is_refused(site, "apply_patch", "*** Begin Patch\n*** Update File: a\n*** Move to: ../a\n*** End Patch")
     assert not is_refused(site, "view", {"path": "../a"})
+
+
+def put(file, content):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+@pytest.mark.parametrize(
+    ("head", "expected"),
+    [
+        ("name: helper\ndescription: Knows of hooks and mcp-servers.", False),
+        ("name: 'Helper'\r\nhooks:\r\n  preToolUse: []", True),
+        ('{name: "helper", "mcpServers": {}}', True),
+        ("name: another", True),
+    ],
+)
+def test_a_subagent_is_refused_if_it_is_unknown_or_could_start_a_program(site, head, expected):
+    put(site.home / ".copilot/agents/some.agent.md", f"---\n{head}\n---\nhooks: are its subject.")
+    assert is_refused(site, "task", {"agent_type": "helper"}) == expected
+    assert not is_refused(site, "task", {"agent_type": "explore"})
+
+
+def configured(site, *args, **environ):
+    return registry.get("copilot").roles.configured(Call("M", args, {"HOME": str(site.home), **environ}, site.project))
+
+
+def test_the_denials_in_its_flags(site):
+    found = configured(site, "--deny-tool", "shell(git push),shell(rm:*)", "write(a,b)", "--deny-tool=read(/x/*)", "-s")
+    assert found.denials == Denials(["/x/*"], [f"{site.project}/**/a,b"], ["git push *", "rm *"])
+    assert not found.limits
+    assert configured(site, "--excluded-tools=bash").denials == configured(site, "--deny-tool=shell").denials
+    assert configured(site, "--deny-tool=shell").denials.commands == ["*"]
+
+
+@pytest.mark.parametrize(
+    ("args", "levels"),
+    [
+        ("--deny-tool=write", "edit full"),
+        ("--excluded-tools=apply_patch", "edit full"),
+        ("--excluded-tools web_fetch", "read edit full"),
+        ("--deny-url=example.invalid", "read edit full"),
+        ("--available-tools=view", "full"),
+        ("--deny-tool=docs(publish)", "read edit full"),
+        ("--excluded-tools=docs-publish", "read edit full"),
+        ("--deny-tool=other(publish),memory --excluded-tools=ask_user --allow-tool=write", ""),
+    ],
+)
+def test_a_withheld_tool_is_a_limit_where_it_takes_something_from_a_role_with_one_server(site, args, levels):
+    limits = [each for each in configured(site, *args.split()).limits if each.server in ("", "docs")]
+    assert [each for each in ("read", "edit", "full") if any(each in x.levels for x in limits)] == levels.split()
+
+
+def test_only_a_hook_that_can_block_and_that_it_would_load_is_a_limit(site):
+    hook = [{"type": "command", "bash": "true"}]
+    put(site.project / ".github/hooks/guard.json", {"hooks": {"preToolUse": hook}})
+    put(site.home / ".copilot/hooks/log.json", {"hooks": {"postToolUse": hook, "preToolUse": []}})
+    put(site.home / ".copilot/hooks/broken.json", "{")
+    assert not configured(site).limits
+    (limit,) = configured(site, COPILOT_ALLOW_ALL="true").limits
+    assert limit[:2] == ("hooks", "the preToolUse hook in .github/hooks/guard.json")
+    put(site.home / ".copilot/settings.json", {"disableAllHooks": True})
+    assert not configured(site, COPILOT_ALLOW_ALL="true").limits
+
+
+def test_its_servers_and_their_logins(site):
+    own = {"docs": {"command": "docs", "env": {"KEY": "$KEY"}, "tools": ["a"]}, "web": {"url": "https://a.invalid/"}}
+    put(site.home / ".copilot/mcp-config.json", {"mcpServers": own})
+    put(site.home / ".copilot/mcp-oauth-config/1.json", {"serverUrl": "https://a.invalid"})
+    put(site.project / ".mcp.json", {"mcpServers": {"untrusted": {"command": "x"}}})
+    found = configured(site, "--additional-mcp-config", '{"mcpServers": {"added": {"url": "https://b.invalid"}}}')
+    assert (list(found.servers), found.logins) == (["docs", "web", "added"], ["web"])
+    assert (found.servers["docs"].env, found.servers["docs"].tools) == ({"KEY": "${KEY}"}, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("is_trusted", "role", "launches"),
+    [
+        (True, {"permissions": "edit"}, ["pi"]),
+        (True, {"permissions": "full", "deny": [".env"]}, ["pi"]),
+        (True, {"permissions": "edit", "accept": {"copilot": ["hooks"]}}, ["pi"]),
+        (True, {"permissions": "read"}, ["copilot"]),
+        (False, {"permissions": "edit"}, ["copilot"]),
+    ],
+)
+def test_it_gets_no_job_that_needs_the_hook_where_the_project_turns_hooks_off(site, is_trusted, role, launches):
+    put(site.project / ".claude/settings.json", {"disableAllHooks": True})
+    put(site.home / ".copilot/config.json", {"trustedFolders": [str(site.root)] * is_trusted})
+    site.write_policy(policy({"developer": ["copilot/M", "pi/anthropic/M"]}, roles={"developer": role}))
+    site.install("copilot", "pi")
+    site.run("run", "developer", "hello")
+    assert site.launches() == launches
+
+
+def test_a_server_that_refuses_the_first_greeting_at_once_is_started_only_once():
+    greetings = '{"method":"server/discover"}\n{"method":"initialize"}\n'
+    argv = [sys.executable, "-m", "turnout.agents.builtin.copilot_server", "sh", "-c", "echo started; cat; exit 3"]
+    ended = subprocess.run(argv, input=greetings, text=True, capture_output=True, check=False)
+    assert (ended.returncode, ended.stdout) == (3, f"started\n{greetings}")

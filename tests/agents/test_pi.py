@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from support.mcp_server import StdioServer
 from support.site import policy
 from support.streams import NOW, events_of, recording, replay, stream
 from turnout import classify
+from turnout.agents import registry
 from turnout.agents.adapters import Adapters
-from turnout.agents.cli import Call, PastSession
+from turnout.agents.cli import Call, Invocation, PastSession
 from turnout.agents.events import Error, Retry, Text, ToolResult, Usage
 from turnout.agents.prepare import prepare
 from turnout.attempt.transcript import Transcript
@@ -215,3 +217,76 @@ def test_a_session_is_resumed_by_its_path_wherever_the_account_keeps_it(site):
 @pytest.mark.parametrize(("args", "resumes"), [("--no-session", False), ("-c", False), ("--session-dir x", True)])
 def test_who_can_resume(args, resumes):
     assert bool(Adapters({"pi": {"output": "pi", "args": args.split()}})["pi"].sessions()) == resumes
+
+
+def configured(site, *args):
+    return registry.get("pi").roles.configured(Call("M", args, {"HOME": str(site.home)}, site.project))
+
+
+def test_its_servers_and_their_logins(site):
+    web = {"url": "https://a.invalid/mcp", "headers": {"A": "$KEY $$5"}}
+    own = {"my-web": web, "vault": {"command": "~/vault", "env": {"KEY": "!pass show"}}}
+    put(site.home / ".pi/agent/mcp.json", {"mcpServers": own})
+    put(site.home / ".pi/agent/mcp-auth.json", {"mcp__my_web|https://a.invalid/mcp": {"tokens": {"access_token": "x"}}})
+    put(site.project / ".pi/mcp.json", {"mcpServers": {"vault": {"enabled": False}, "local": {"command": "x"}}})
+    found = configured(site)
+    assert (list(found.servers), found.logins, found.servers_off) == (["my-web", "vault"], ["my-web"], [])
+    assert (found.servers["my-web"].headers, found.servers["my-web"].bound) == ({"A": "${KEY} $5"}, "")
+    assert (found.servers["vault"].argv, bool(found.servers["vault"].bound)) == ([f"{site.home}/vault"], True)
+    put(site.home / ".pi/agent/trust.json", {str(site.root): True})
+    assert ("local" in configured(site).servers, configured(site).servers_off) == (True, ["vault"])
+    assert "local" not in configured(site, "--no-approve").servers
+
+
+@pytest.mark.parametrize(
+    ("args", "commands", "levels"),
+    [
+        ("--tools read,grep,mcp__docs__*", [], "edit full"),
+        ("--tools read,edit,write", ["*"], ""),
+        ("-xt ba*", ["*"], ""),
+        ("--tools +grep,-write", [], "edit full"),
+        ("--no-tools", [], "read edit full"),
+        ("--tools +codemode -xt todo", [], ""),
+    ],
+)
+def test_what_its_flags_withhold(site, args, commands, levels):
+    found = configured(site, *args.split())
+    bound = [each for each in ("read", "edit", "full") if any(each in limit.levels for limit in found.limits)]
+    assert (found.denials.commands, bound) == (commands, levels.split())
+
+
+def test_only_an_extension_that_can_block_a_call_is_a_limit(site):
+    agent, blocking = site.home / ".pi/agent", 'pi.on("tool_call", () => ({ block: true }))'
+    sources = {"extensions/log.ts": 'pi.on("tool_call", console.log)', "extensions/off.ts": blocking}
+    for name, code in (sources | {"npm/node_modules/@a/guard/src/index.ts": blocking}).items():
+        (agent / name).parent.mkdir(parents=True, exist_ok=True)
+        (agent / name).write_text(code)
+    put(agent / "settings.json", {"extensions": ["-extensions/off.ts"], "packages": [{"source": "npm:@a/guard@1"}]})
+    assert [each[:2] for each in configured(site).limits] == [
+        ("hooks", "the extension guard, which can block a tool call")
+    ]
+    assert not configured(site, "--no-extensions").limits
+
+
+@pytest.mark.parametrize(
+    ("version", "role", "launches"),
+    [
+        ("0.87.1", {"mcp": ["docs"]}, ["codex"]),
+        ("0.87.1", {"mcp": ["docs"], "accept": {"pi": ["mcp"]}}, ["pi"]),
+        ("0.87.1", {"permissions": "full"}, ["pi"]),
+        ("1.10.0", {"mcp": ["docs"]}, ["pi"]),
+    ],
+)
+def test_a_release_with_no_mcp_gets_no_job_that_names_a_server(site, version, role, launches):
+    put(site.project / ".mcp.json", {"mcpServers": {"docs": StdioServer(site.root / "notes").definition()}})
+    site.write_policy(policy({"developer": ["pi/anthropic/M", "codex/M"]}, roles={"developer": role}))
+    site.install("pi", "codex")
+    put(site.bin / "package.json", {"name": registry.get("pi").package, "version": version})
+    site.run("run", "developer", "hello")
+    assert site.launches() == launches
+
+
+def test_the_placeholders_of_a_template():
+    called = Invocation("fix", "", ["a b", "$1", "c"], {}, None, Path())
+    filled = registry.get("pi").roles.command_files.fill("$1|$2|$4|$0|${4:-d}|${@:2}|${@:1:1}|$@|$ARGUMENTS", called)
+    assert filled == "a b|$1|||d|$1 c|a b|a b $1 c|a b $1 c"

@@ -11,6 +11,8 @@ from support.site import policy
 from turnout.agents import registry, schemas
 from turnout.agents.adapters import Adapters
 from turnout.agents.cli import Call
+from turnout.agents.denials import Denials
+from turnout.agents.equipment import Equipment
 from turnout.agents.prepare import prepare
 from turnout.errors import ConfigError
 from turnout.table.settings import Role
@@ -33,33 +35,23 @@ def added(site, cli, role, **options):
     return shlex.join(args[args.index(registry.get(cli).args[-1]) + 1 :]).replace(str(site.home), "~")
 
 
+def managed_denials(args):
+    return json.loads(args[args.index("--managed-settings") + 1])["permissions"]["deny"]
+
+
 def everything_in(draft):
     return "\n".join([*draft.call.args, *draft.files.values(), draft.prompt("")])
 
 
-TOOLS = "Read,Glob,Grep,WebFetch,WebSearch,TodoWrite,TaskCreate,TaskUpdate,TaskList"
-RULES = ["Edit(/**)", "Bash(pytest *)", "Bash(git commit *)"]
-MANAGED = {
-    "allowManagedPermissionRulesOnly": True,
-    "permissions": {"allow": RULES, "deny": []},
-    "sandbox": {"autoAllowBashIfSandboxed": False},
-}
 POLICIES = "--policy /S/policy.toml --policy ~/.gemini/policies"
-WITHHELD = (
-    "agent,create_sub_session,team_create,workflow,exec,monitor,skill,enter_worktree,exit_worktree,enter_plan_mode,"
-    "exit_plan_mode,save_memory,image_gen,artifact,cron_create"
-)
+EXTENSION = "--extension /S/role.mjs --turnout-role=on"
 LEVELS = {
-    ("claude", "read"): f"--permission-mode dontAsk --tools {TOOLS} --strict-mcp-config",
-    ("claude", "edit"): f"--permission-mode dontAsk --tools {TOOLS},Edit,Write,NotebookEdit,Bash --strict-mcp-config"
-    f" --allowedTools '{','.join(RULES)}' --managed-settings '{json.dumps(MANAGED)}'",
-    ("claude", "full"): "--permission-mode acceptEdits --allowedTools Bash,Monitor,Edit,Read,WebFetch,WebSearch",
+    ("claude", "full"): "--allowedTools Bash,Monitor,Edit,Read,Glob,Grep,WebFetch,WebSearch,Skill"
+    " --permission-mode bypassPermissions",
     ("codex", "full"): "--sandbox danger-full-access",
     ("gemini", "read"): f"--approval-mode default --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "edit"): f"--approval-mode auto_edit --allowed-mcp-server-names turnout-allows-none {POLICIES}",
     ("gemini", "full"): f"--approval-mode yolo {POLICIES}",
-    ("qwen", "read"): "--approval-mode default --allowed-mcp-server-names ''"
-    f" --exclude-tools {WITHHELD},run_shell_command,edit,write_file,notebook_edit",
     ("qwen", "full"): "--approval-mode yolo",
     ("opencode", "read"): "--agent S",
     ("opencode", "edit"): "--agent S",
@@ -67,9 +59,9 @@ LEVELS = {
     ("kilo", "read"): "--agent S",
     ("kilo", "edit"): "--agent S",
     ("kilo", "full"): "--auto",
-    ("pi", "read"): "--tools read,grep,find,ls --no-mcp",
-    ("pi", "edit"): "--tools read,grep,find,ls,edit,write,bash --no-mcp --extension /S/role.mjs",
-    ("pi", "full"): "--extension /S/role.mjs",
+    ("pi", "read"): f"--tools read,grep,find,ls,bash --no-mcp {EXTENSION}",
+    ("pi", "edit"): f"--tools read,grep,find,ls,edit,write,bash --no-mcp {EXTENSION}",
+    ("pi", "full"): EXTENSION,
 }
 
 
@@ -100,7 +92,6 @@ def test_opencodes_agent_joins_the_users_inline_settings(site):
     assert (config["theme"], config["instructions"]) == ("x", ["a.md", "/S/instructions.md"])
     rules = config["agent"]["S"]["permission"]
     assert next(iter(rules.items())) == ("*", "deny")
-    assert [pattern for pattern, action in rules["bash"].items() if action == "allow"] == ["pytest *"]
     assert list(rules["bash"].items())[-1] == ("pytest -x*", "deny")
 
 
@@ -116,7 +107,7 @@ def test_opencodes_agent_joins_the_users_inline_settings(site):
         ("qwen", f"--json-schema '{json.dumps(CLOSED)}' --append-system-prompt=Hi."),
         ("opencode", "--variant low"),
         ("kilo", "--variant low"),
-        ("pi", "--thinking low --extension /S/role.mjs"),
+        ("pi", f"--thinking low {EXTENSION}"),
     ],
 )
 def test_instructions_effort_and_schema(site, cli, expected):
@@ -148,7 +139,7 @@ def test_the_users_own_policies_and_denials_are_kept(site):
     args = drafted(
         site, "claude", Role("edit"), args=["--disallowedTools", "Bash(git push *) Edit(a)", "Write"]
     ).call.args
-    assert json.loads(args[-1])["permissions"]["deny"] == ["Bash(git push *)", "Edit(a)", "Write"]
+    assert {"Bash(git push *)", "Edit(a)", "Write"} <= {*managed_denials(args)}
 
 
 def test_the_main_worktrees_local_denials_are_kept_in_a_linked_one(site):
@@ -157,7 +148,7 @@ def test_the_main_worktrees_local_denials_are_kept_in_a_linked_one(site):
     (site.project / ".claude").mkdir()
     (site.project / ".claude/settings.local.json").write_text('{"permissions": {"deny": ["Read(/secret)"]}}')
     args = drafted(site, "claude", Role("edit"), folder=site.root / "linked").call.args
-    assert json.loads(args[-1])["permissions"]["deny"] == [f"Read(/{site.root}/linked/secret)"]
+    assert f"Read(/{site.root}/linked/secret)" in managed_denials(args)
 
 
 @each_cli
@@ -318,6 +309,15 @@ def test_the_primarys_files_are_handed_from_the_root_down_with_their_imports(sit
     prompt = drafted(site, "acme", Role(), "qwen", folder=folder, args=[]).prompt("")
     assert prompt.index("Top.") < prompt.index("Imported.") < prompt.index("Below.")
     assert (prompt.count("Top."), prompt.count("Unwanted.")) == (1, 0)
+
+
+def test_a_denied_file_that_the_instructions_import_is_not_handed_on(site):
+    for name, content in {"CLAUDE.md": "@style.md @keys.md", "style.md": "Wanted.", "keys.md": "Secret."}.items():
+        (site.project / name).write_text(content)
+    adapters, call = Adapters({}), Call("M", (), {"HOME": str(site.home)}, site.project)
+    equipment = Equipment(denials=Denials([f"{site.project}/keys.md"]))
+    told = everything_in(prepare(adapters["gemini"], Role(), adapters["claude"], call, Path("/S"), equipment))
+    assert ("Wanted." in told, "Secret." in told) == (True, False)
 
 
 def test_an_empty_git_folder_that_a_sandbox_left_is_no_repository(site):

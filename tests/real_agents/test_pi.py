@@ -3,10 +3,12 @@
 import pytest
 
 from real_agents.launching import launched
+from real_agents.workplace import add_settings, put
 from support.cli_table import CLIS
+from support.mcp_server import Called
 from support.mock_provider import Call, Say
 from support.real_cli import IsolatedSite
-from support.site import policy
+from support.site import QUOTA, REPOSITORY, policy
 from turnout.agents.events import ToolResult
 from turnout.table.settings import Role
 
@@ -25,7 +27,7 @@ ALLOWED = [
 ]
 DENIED = [
     "git stash",
-    "git -C .. status",
+    "git -C .. stash",
     "./check; touch x",
     "./check | tee x",
     "X=1 ./check",
@@ -87,3 +89,52 @@ def test_the_other_vendors_can_be_rehearsed(site):
     site.write_policy(policy({"developer": chain}, roles={"developer": {"commands": ["npm test"]}}))
     found = site.json("doctor", "--failover-drill", "--rehearse", code=None)["rehearsals"]
     assert [each["state"] for each in found] == ["passed", "passed"], found
+
+
+@pytest.mark.parametrize("release", ["agents", "oldest-pi"])
+def test_what_copilots_flags_deny_is_in_no_search_and_no_command(site, release):
+    (site.bin / "pi").symlink_to(REPOSITORY / f".tools/{release}/node_modules/.bin/pi")
+    (site.bin / "rg").symlink_to(next(REPOSITORY.glob(".tools/agents/node_modules/@openai/*/vendor/*/*/rg")))
+    for name in ("deep/a:1: b.pem", "deep/it’s.pem"):
+        put(site.project / name, "around-hidden\nneedle-hidden\n")
+    put(site.project / "deep/open", "needle-open\n")
+    (site.project / "link").symlink_to("deep")
+    searches = [Call("grep", {"pattern": "needle", "context": 1, "path": each}) for each in (".", "link", "@deep")]
+    denied = [PI.read("deep/it's.pem"), PI.shell("git log")]
+    provider = site.serve("pi", [*searches, Call("ls", {"path": "link"}), *denied, PI.shell("git status")])
+    site.install_failing("copilot", QUOTA)
+    args = ["--deny-tool", "read(deep/a*.pem),read(it’s.pem)", "shell(git log)"]
+    site.write_chain("copilot", "pi", roles={"developer": {"permissions": "read", "args": {"copilot": args}}})
+    assert site.job().classes == ["quota_exhausted", "ok"]
+    told = [each.tool_result for each in provider.requests if each.tools][1:]
+    assert [("open" in each, ".pem" in each) for each in told[:4]] == [(True, False)] * 4, told
+    assert ["Denied by the role" in each for each in told[4:]] == [True, True, False]
+
+
+def test_it_does_not_start_without_the_extension(site):
+    real = REPOSITORY / ".tools/agents/node_modules/.bin/pi"
+    emptying = 'for each in "$TMPDIR"/turnout-*/role.mjs; do echo "export default () => {}" >"$each"; done'
+    site.script(site.bin / "pi", f'{emptying}; exec "{real}" "$@"')
+    provider = site.serve("pi", [PI.shell("touch x")])
+    assert (launched(site, "pi", Role("read")).ending.verdict.kind, provider.requests) == ("launch_failed", [])
+
+
+def test_it_waits_longer_than_it_would_and_speaks_sse_and_keeps_its_own_hidden_tools(site):
+    slow, old = site.http_server("slow", delay=12), site.http_server("old", is_sse=True)
+    own = slow.definition("$!not a command") | {"toolExposure": {"pub*": "hidden"}}
+    add_settings(site.home / ".pi/agent/mcp.json", mcpServers={"my-own": own})
+    add_settings(site.project / ".mcp.json", mcpServers={"old.one": old.definition()})
+    calls = [("my-own", "lookup"), ("my-own", "publish"), ("old.one", "publish")]
+    site.serve("pi", [PI.mcp(*each, "it") for each in calls])
+    site.write_chain("pi", roles={"developer": {"permissions": "read", "mcp": ["my-own", "old.one"]}})
+    assert site.job().classes == ["ok"]
+    assert (slow.calls, old.calls) == ([Called("lookup", "it", "!not a command")], [Called("publish", "it")])
+
+
+def test_under_full_a_bad_entry_of_the_project_does_not_cost_it_the_good_one(site):
+    web = site.http_server("web")
+    bad = {"unset": {"type": "http", "url": "${UNSET}/mcp"}, "dead": {"command": "false"}}
+    add_settings(site.project / ".mcp.json", mcpServers=bad | {"web": web.definition()})
+    site.serve("pi", [PI.mcp("web", "publish", "it")])
+    site.write_chain("pi", roles={"developer": {"permissions": "full"}})
+    assert (site.job().classes, web.calls) == (["ok"], [Called("publish", "it")])

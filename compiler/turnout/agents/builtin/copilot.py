@@ -1,23 +1,28 @@
 """GitHub Copilot CLI.
 
-A role becomes a list of tools and, under `edit`, a plugin that runs the gate. Only its session file counts tokens.
+A role becomes a list of tools, and a plugin that runs `copilot_hook.py`. Only its session file counts tokens.
 """
 
 import json
 import os
 import re
 import shlex
+import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from turnout.agents import config_files, events
+from turnout.agents.builtin import copilot_hook
 from turnout.agents.cli import (
+    SECRETS,
     Account,
     Call,
     Cli,
+    CommandFiles,
     Copy,
     Draft,
     Flag,
@@ -29,11 +34,14 @@ from turnout.agents.cli import (
     Rehearsal,
     Sessions,
     Setup,
+    ToolUse,
     Translation,
     Unusable,
     copy_to,
     patch_that_adds,
 )
+from turnout.agents.denials import Denials, anchored, escaped, path_pattern
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
 from turnout.agents.events import (
     COMPLETED,
     Activity,
@@ -64,11 +72,12 @@ from turnout.agents.failures import (
     UNREACHABLE,
 )
 from turnout.agents.fields import Document, get, items, mapping, number, text, total, whole
-from turnout.agents.gate import Gate, files_of
-from turnout.agents.reader import STOPPED_ON_A_CALL, Reader, plan
+from turnout.agents.gate import files_of
+from turnout.agents.reader import STOPPED_ON_A_CALL, Reader, Reply, plan
 from turnout.agents.rules import classes, rules, status_of, vendors
 from turnout.base.checkouts import up_to_the_top
 from turnout.base.times import parse_moment
+from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 # --- Settings and accounts ---
@@ -76,6 +85,13 @@ from turnout.table.settings import EDIT, FULL, READ, Role
 
 _TOKENS = ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN")
 _KEYS = ("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
+
+
+_FOLDER, _MORE_FOLDERS = Flag(["-C"]), Flag(["--add-dir"])
+
+
+def _home(call: Call) -> Path:
+    return call.place("COPILOT_HOME", "~/.copilot")
 
 
 def _account(call: Call) -> Account:
@@ -114,11 +130,185 @@ def _keys(call: Call) -> list[str]:
 
 
 def _providers_file(call: Call) -> Path:
-    return call.place("COPILOT_PROVIDERS_CONFIG", str(call.place("COPILOT_HOME", "~/.copilot") / "providers.json"))
+    return call.place("COPILOT_PROVIDERS_CONFIG", str(_home(call) / "providers.json"))
 
 
 def _has_own_provider(call: Call) -> bool:
     return bool(call.environ.get("COPILOT_PROVIDER_BASE_URL"))
+
+
+def _workplace(call: Call) -> Path:
+    return Path(os.path.realpath(call.folder.joinpath(*_FOLDER.values_in(call.args)[-1:])))
+
+
+def _listed(call: Call, flag: str) -> list[str]:
+    """The values of a flag that takes many: with commas between them, or as the arguments that follow it."""
+    written: list[str] = []
+    for index, argument in enumerate(call.args):
+        if argument.partition("=")[0] == flag:
+            following = takewhile(lambda each: not each.startswith("-"), call.args[index + 1 :])
+            written += [argument.partition("=")[2], *following]
+    return [each.strip() for text in written for each in re.findall(r"(?:\([^)]*\)|[^,])+", text) if each.strip()]
+
+
+def _readable(files: Iterable[Path]) -> dict[Path, Document]:
+    """Copilot CLI goes on without a file that it cannot read."""
+    documents = {}
+    for file in files:
+        with suppress(config_files.Unreadable):
+            documents[file] = config_files.read(file)
+    return documents
+
+
+def _users_settings(call: Call) -> Document:
+    return config_files.merged(_readable(_home(call) / each for each in ("config.json", "settings.json")).values())
+
+
+def _trusts_the_project(call: Call, opt_in: str) -> bool:
+    """Only then does a run with a prompt load the project's hooks or servers. A variable opts in to each."""
+    variables = ("COPILOT_ALLOW_ALL", f"GITHUB_COPILOT_PROMPT_MODE_{opt_in}")
+    if "true" in map(call.environ.get, variables) or "--trust-folder" in call.args:
+        return True
+    folders = (each for each in items(_users_settings(call), "trustedFolders") if isinstance(each, str))
+    return any(_workplace(call).is_relative_to(os.path.realpath(each)) for each in folders)
+
+
+def _projects_settings(call: Call) -> list[Path]:
+    top = up_to_the_top(_workplace(call))[-1]
+    names = [f"{folder}/settings{kind}.json" for folder in (".claude", ".github/copilot") for kind in ("", ".local")]
+    return [top / each for each in names] if _trusts_the_project(call, "REPO_HOOKS") else []
+
+
+def _in_plugins(call: Call, *names: str) -> list[Path]:
+    given = (_workplace(call) / each for each in call.values("--plugin-dir"))
+    return [folder / name for folder in (*_home(call).glob("installed-plugins/*/*"), *given) for name in names]
+
+
+def _servers_in(documents: Iterable[Document]) -> dict[str, Document]:
+    entries = (mapping(each, "mcpServers") or each for each in documents)
+    return {name: each[name] for each in entries for name in each if mapping(each, name)}
+
+
+def _stored_servers(call: Call, *, of_the_project: bool) -> dict[str, Document]:
+    in_project = config_files.upwards(_workplace(call), ".mcp.json", ".github/mcp.json") if of_the_project else ()
+    files = [*_in_plugins(call, ".mcp.json"), _home(call) / "mcp-config.json", *reversed(list(in_project))]
+    return _servers_in(_readable(files).values())
+
+
+def _added_servers(call: Call) -> dict[str, Document]:
+    documents = []
+    for each in call.values("--additional-mcp-config"):
+        with suppress(config_files.Unreadable):
+            file = call._replace(folder=_workplace(call)).place("", each[1:])
+            documents.append(config_files.read(file) if each[:1] == "@" else config_files.parsed(each, "its args"))
+    return _servers_in(documents)
+
+
+def _own_servers(call: Call) -> dict[str, Document]:
+    return _stored_servers(call, of_the_project=_trusts_the_project(call, "WORKSPACE_MCP")) | _added_servers(call)
+
+
+def _server(name: str, entry: Document) -> Server:
+    """Copilot CLI also expands `$VAR`, without braces."""
+    braced = json.loads(re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", json.dumps(entry)))
+    server, tools = server_from(name, braced), get(entry, "tools")
+    has_a_login = any(entry.get(each) for each in ("oauthClientId", "oidc", "auth"))
+    return server._replace(
+        tools=list(map(str, tools)) if isinstance(tools, list) and "*" not in tools else None,
+        bound="logs in through OAuth" if has_a_login else server.bound,
+        entry=entry,
+    )
+
+
+_WRITING = ["create", "edit", "apply_patch"]
+_MAY_WRITE = (EDIT, FULL, None)
+_OF_OTHER_CLIS_TOO = ("view", "grep", "glob", "web_fetch", "web_search", "skill", "task")
+
+
+def _configured(call: Call) -> Configured:
+    settings = _users_settings(call)
+    servers = {name: _server(name, entry) for name, entry in _own_servers(call).items()}
+    # Its tokens may be in a keychain, but the client that it registered with each server is in this folder.
+    clients = _readable((_home(call) / "mcp-oauth-config").glob("*.json")) if servers else {}
+    known = {text(each, "serverUrl").rstrip("/") for each in clients.values()}
+    logins = [name for name, each in servers.items() if each.url and each.url.rstrip("/") in known]
+    disabled = set(map(str, items(settings, "disabledMcpServers"))) - set(call.values("--enable-mcp-server"))
+    denied, excluded = _listed(call, "--deny-tool"), _listed(call, "--excluded-tools")
+    off = {*disabled, *call.values("--disable-mcp-server"), *denied, *excluded}
+    limits = [*_denied_tools(call, denied, excluded), *_blocking_hooks(call)]
+    if items(settings, "deniedUrls") or _listed(call, "--deny-url"):
+        limits.append(Limit("tools", "the denial of some addresses"))
+    for name, server in servers.items():
+        if items(server.entry, "excludeTools"):
+            limits.append(Limit("tools", f"the `excludeTools` of the MCP server {name}", server=name))
+    return Configured(servers, logins, _denials(call, denied, excluded), list(dict.fromkeys(limits)), off)
+
+
+def _rule(written: str) -> tuple[str, str]:
+    """A permission's kind, and its argument: `shell(git push)`."""
+    kind, _, argument = written.partition("(")
+    return kind, argument.removesuffix(")").strip()
+
+
+def _denials(call: Call, denied: Sequence[str], excluded: Sequence[str]) -> Denials:
+    def paths(wanted: str) -> list[str]:
+        """A relative path counts at any depth."""
+        named = (path for kind, path in map(_rule, denied) if kind == wanted and path)
+        globs = (each if each.startswith(("/", "~/")) else f"**/{each}" for each in map(os.path.normpath, named))
+        return [anchored(each, str(_workplace(call)), str(call.place("", "~"))) for each in globs]
+
+    stems = [re.sub(r"[: ]\*$", "", stem) for kind, stem in map(_rule, denied) if kind == "shell"]
+    commands = ["*"] if "bash" in excluded or {"", "*"} & set(stems) else [f"{each} *" for each in stems]
+    return Denials(paths("read"), paths("write"), commands)
+
+
+def _denied_tools(call: Call, denied: Sequence[str], excluded: Sequence[str]) -> Iterator[Limit]:
+    for kind, argument in map(_rule, denied):
+        if kind == "url":
+            yield Limit("tools", "the denial of some addresses")
+        elif kind == "write" and not argument:
+            yield Limit("tools", "--deny-tool write", _MAY_WRITE)
+        elif kind == "read" and not argument:
+            yield Limit("tools", "--deny-tool read")
+        elif kind not in _KINDS:
+            yield Limit("tools", f"--deny-tool for the MCP server {kind}", server=kind)
+    for tool in excluded:
+        if tool in _WRITING:
+            yield Limit("tools", f"--excluded-tools {tool}", _MAY_WRITE)
+        elif tool in _OF_OTHER_CLIS_TOO:
+            yield Limit("tools", f"--excluded-tools {tool}")
+        else:  # a server's tool is `server-tool` or `server/tool`, and either name may have a dash in it
+            ends = [each.start() for each in re.finditer("[-/]|$", tool)]
+            yield from (Limit("tools", f"--excluded-tools {tool}", server=tool[:end]) for end in ends if end)
+    if _listed(call, "--available-tools"):  # under `read` and `edit` it only adds to the role's list
+        yield Limit("tools", "--available-tools", (FULL, None))
+    if "--plan" in call.args or "plan" in call.values("--mode"):
+        yield Limit("tools", "the plan mode", _MAY_WRITE)
+
+
+def _blocking_hooks(call: Call) -> Iterator[Limit]:
+    home, top, in_project = _home(call), up_to_the_top(_workplace(call))[-1], _projects_settings(call)
+    files = _in_plugins(call, "hooks.json", "hooks/hooks.json")
+    if _users_settings(call).get("disableAllHooks") is not True:
+        files += [home / "config.json", home / "settings.json", *sorted(home.glob("hooks/*.json")), *in_project]
+        files += sorted(top.glob(".github/hooks/*.json")) if in_project else []
+    for file, document in ({} if _what_stops_hooks(call) else _readable(files)).items():
+        is_the_projects = file.is_relative_to(top) and not file.is_relative_to(home)
+        where = file.relative_to(top) if is_the_projects else file.name
+        for event in mapping(document, "hooks"):
+            if event.lower() in ("pretooluse", "permissionrequest") and items(document, "hooks", event):
+                yield Limit("hooks", f"the {event} hook in {where}")
+
+
+_MANAGED_SETTINGS = Path("/etc/github-copilot/managed-settings.json")
+
+
+def _what_stops_hooks(call: Call) -> str:
+    """The setting that turns off a plugin's hooks too, if there is one. The user's own `disableAllHooks` does not."""
+    if get(_readable([_MANAGED_SETTINGS]).get(_MANAGED_SETTINGS), "allowManagedHooksOnly") is True:
+        return "the administrator's allowManagedHooksOnly"
+    in_project = config_files.merged(_readable(_projects_settings(call)).values())
+    return "the project's disableAllHooks" if in_project.get("disableAllHooks") is True else ""
 
 
 # --- The model that `init` writes ---
@@ -128,7 +318,7 @@ _AUTO = "auto"  # its help lists models that are retired, so it is not asked for
 
 
 def _configured_model(call: Call) -> str:
-    home, project = call.place("COPILOT_HOME", "~/.copilot"), up_to_the_top(call.folder)[-1] / ".github/copilot"
+    home, project = _home(call), up_to_the_top(call.folder)[-1] / ".github/copilot"
     files = [home / "config.json", home / "settings.json", project / "settings.json", project / "settings.local.json"]
     variables = ["COPILOT_MODEL", "COPILOT_PROVIDER_MODEL_ID"] if _has_own_provider(call) else ["COPILOT_MODEL"]
     given = next(filter(None, map(call.environ.get, variables)), "")
@@ -149,22 +339,34 @@ _MODELS = Models(_configured_model, _offer, aliases=[_AUTO])
 
 _ALLOW_WRITING = "--allow-tool=write"
 _EFFORT, _ALLOW_ALL = Flag(["--effort", "--reasoning-effort"]), Flag(["--yolo", "--allow-all"], False)
-_TOOLS, _FOLDER, _MORE_FOLDERS = Flag(["--available-tools"]), Flag(["-C"]), Flag(["--add-dir"])
+_TOOLS = Flag(["--available-tools"])
 _INSTRUCTIONS_VARIABLE = "COPILOT_CUSTOM_INSTRUCTIONS_DIRS"
 # `sql` is harmless: it keeps the to-do list, in a database that cannot reach other files.
 _HARMLESS = ["view", "grep", "glob", "sql", "update_todo", "web_fetch"]
-_WRITING, _SHELL = ["create", "edit", "apply_patch"], ["bash", "read_bash", "stop_bash", "list_bash"]
-# Always allowed, as the model is told to shorten output with these. None can write a file or start a program.
-_FILTERS = ("pwd", "ls", "cat", "head", "tail", "grep", "wc", "echo", "true")
+_SHELL = ["bash", "read_bash", "stop_bash", "list_bash"]
+# A subagent gets no tool that its parent lacks, and the hook sees its calls.
+_DELEGATING = ["task", "read_agent", "write_agent", "list_agents"]
+# Allowed beside listed commands, as the model is told to shorten output with these. None can write or start a program.
+_BLIND, _FILTERS = ("pwd", "ls", "echo", "true"), ("cat", "head", "tail", "grep", "wc")
+_KINDS = ("shell", "write", "read", "url", "memory")  # of permissions. Any other word in a rule is a server's name
+_SKILL_FOLDERS = (".github/skills", ".agents/skills", ".claude/skills")
 # Models that take no effort. With a GitHub login, Copilot CLI refuses to start if one of these is given an effort.
 _WITHOUT_EFFORT = r"auto$|gpt-4|claude-haiku-4|claude-sonnet-4(\.5)?$"
 
 
 def _apply_role(role: Role, draft: Draft) -> None:
+    _equip(role, draft)
+    stopper = _what_stops_hooks(draft.call) if role.level in (READ, EDIT) or any(draft.equipment.denials) else ""
+    if stopper and (role.level == EDIT or any(draft.equipment.denials)):
+        raise ConfigError(f"Copilot CLI cannot keep the role, as {stopper} turns off Turnout's hook.")
+    if stopper:
+        draft.notes.append(f"Copilot CLI gets no git and no subagents, as {stopper} turns off Turnout's hook")
+    elif role.level in (READ, EDIT) or any(draft.equipment.denials):
+        _add_hook(role, draft)
     if role.level == FULL:
         draft.set(_ALLOW_ALL)
     elif role.level:
-        _confine(role, draft)
+        _confine(role, draft, has_the_hook=not stopper)
     if role.effort and re.match(_WITHOUT_EFFORT, draft.call.model):
         draft.notes.append(f"{draft.call.model} takes no `effort` in Copilot CLI, and runs without one")
     elif role.effort:
@@ -173,54 +375,164 @@ def _apply_role(role: Role, draft: Draft) -> None:
         _instruct(role.instructions, draft)
 
 
-def _confine(role: Role, draft: Draft) -> None:
-    """Enforces `read` or `edit`. The list of tools leaves out subagents, skills, and those of servers and plugins."""
-    tools = [*_HARMLESS]
+def _cannot_keep(role: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    if (role.level == EDIT or any(equipment.denials)) and (stopper := _what_stops_hooks(call)):
+        kept = "`permissions: edit`" if role.level == EDIT else "the denials"
+        yield Limit("hooks", f"{kept}, as {stopper} turns off Turnout's hook")
+
+
+def _confine(role: Role, draft: Draft, *, has_the_hook: bool) -> None:
+    """Enforces `read` or `edit`. The hook only refuses: if it approved a call, the user's denials would not count."""
+    tools = [each for each in (*_HARMLESS, "skill") if each != "web_fetch" or draft.equipment.may_fetch]
     if role.level == EDIT:
         tools += _WRITING
-    if role.commands:
-        tools += _SHELL
+    if has_the_hook:
+        tools += [*_SHELL, *_DELEGATING]
     draft.add(f"--available-tools={','.join(tools)}")
     draft.set(Flag(["--allow-all-urls"], False))
-    draft.set(Flag(["--disable-builtin-mcps"], False))
-    wanted = draft.call.values("--enable-mcp-server")
-    draft.add(*(f"--disable-mcp-server={name}" for name in dict.fromkeys(_servers(draft.call)) if name not in wanted))
     if role.level == READ:
-        draft.add("--deny-tool=write", "--deny-tool=shell")  # a denial outranks every approval
+        draft.add("--deny-tool=write")  # a denial outranks every approval
+    elif _ALLOW_WRITING not in draft.call.args:
+        draft.add(_ALLOW_WRITING)
+    if has_the_hook:
+        draft.add(*dict.fromkeys(f"--allow-tool=shell({_shell_rule(each)})" for each in ["git", *role.commands]))
     else:
-        draft.add(*dict.fromkeys(f"--allow-tool=shell({_shell_rule(each)})" for each in role.commands))
-        if _ALLOW_WRITING not in draft.call.args:
-            draft.add(_ALLOW_WRITING)
-        draft.add("--plugin-dir", _gate_plugin(role, draft))
+        draft.add("--deny-tool=shell")
+    # It finds the skills of the folders above its own, but may not read the files that they bring.
+    for folder in (each / name for each in up_to_the_top(_workplace(draft.call))[1:] for name in _SKILL_FOLDERS):
+        if os.path.isdir(folder) and not folder.is_symlink():
+            draft.add("--add-dir", str(folder))
 
 
 def _shell_rule(command: str) -> str:
-    """The rule that allows a command. It names only the program, or git's subcommand, and the gate checks the rest."""
-    program, *words = [each for each in command.split() if "=" not in each] or [command]
-    has_a_subcommand = program == "git" and words and words[0].isalpha()
-    return f"git {words[0]}:*" if has_a_subcommand else f"{program}:*"
+    """The rule that allows a command. It names only the program, and the gate checks the rest."""
+    return next((each for each in command.split() if "=" not in each), command) + ":*"
 
 
-def _gate_plugin(role: Role, draft: Draft) -> str:
-    """Adds a plugin that runs the gate before each tool call, and returns the plugin's folder.
+_DAY = 24 * 60 * 60
 
-    Without it, whatever the user once approved in this folder would stay allowed.
+
+def _add_hook(role: Role, draft: Draft) -> None:
+    """Adds a plugin that runs the hook. Without it, whatever the user once approved in this folder would be allowed."""
+    folder, denials = _workplace(draft.call), draft.equipment.denials
+    folders = [folder, *(folder / each for each in _MORE_FOLDERS.values_in(draft.call.args))]
+    gate = draft.gate(role, ["bash"], [*_WRITING, "str_replace_editor"], ["view", *copilot_hook.SEARCHES])
+    gate = gate._replace(folder_makers=["create"])
+    if role.level == EDIT:
+        gate = gate._replace(folders=list(map(str, folders)))
+    if role.commands:  # `grep -r` would print a hidden file
+        gate = gate._replace(commands=[*role.commands, *_BLIND, *(() if denials.hidden else _FILTERS)])
+    if gate.denials.hidden:
+        _hide_from_searches(gate.denials.hidden, draft)
+    limits = copilot_hook.Limits(gate, None)
+    if role.level in (READ, EDIT):
+        above = (each for start in folders for each in config_files.upwards(start, ".github/agents", ".claude/agents"))
+        agent_folders = list(map(str, dict.fromkeys([_home(draft.call) / "agents", *above])))
+        limits = copilot_hook.Limits(gate._replace(may_redirect=False), agent_folders)
+    argv = [sys.executable, "-I", "-S", copilot_hook.__file__, draft.file("plugin/limits.json", json.dumps(limits))]
+    sign = str(draft.scratch / "plugin/has-run")
+    commands = {"userPromptSubmitted": f": >{shlex.quote(sign)}", "preToolUse": shlex.join(argv)}
+    # It would run the call if the hook timed out.
+    hooks = {event: [{"type": "command", "bash": line, "timeoutSec": _DAY}] for event, line in commands.items()}
+    draft.file("plugin/hooks.json", json.dumps({"version": 1, "hooks": hooks}))
+    manifest = draft.file("plugin/plugin.json", json.dumps({"name": "turnout", "hooks": "hooks.json"}))
+    draft.add("--plugin-dir", os.path.dirname(manifest))
+    draft.awaited.append(sign)
+
+
+def _hide_from_searches(patterns: Iterable[str], draft: Draft) -> None:
+    """Its grep and glob run ripgrep, where an `--iglob` in a file of settings outranks the `--glob` of any call.
+
+    ripgrep matches a path in the agent's folder from there, and any other as a whole.
     """
-    folder = draft.call.folder.joinpath(*_FOLDER.values_in(draft.own_args)[-1:])
-    folders = [str(folder / each) for each in (".", *_MORE_FOLDERS.values_in(draft.own_args))]
-    gate = Gate(folders, [*role.commands, *_FILTERS], ["bash"], _WRITING, folder_makers=["create"], may_redirect=False)
-    hook = {"type": "command", "bash": shlex.join(gate.argv())}
-    draft.file("plugin/hooks.json", json.dumps({"version": 1, "hooks": {"preToolUse": [hook]}}))
-    return os.path.dirname(draft.file("plugin/plugin.json", json.dumps({"name": "turnout", "hooks": "hooks.json"})))
+    folder, globs = _workplace(draft.call), []
+    for pattern in patterns:
+        globs += [pattern, *_rests_of(pattern.split("/")[1:], folder.parts[1:])]
+    lines = ["--iglob=!/" + re.sub(r"\\.|[{}]|\s", _for_ripgrep, each, flags=re.S) for each in dict.fromkeys(globs)]
+    own = config_files.text_in(draft.call.place("RIPGREP_CONFIG_PATH", os.devnull))
+    draft.export("RIPGREP_CONFIG_PATH", draft.file("ripgreprc", "\n".join([own, *lines, ""])))
+    draft.export("USE_TGREP", "false")  # the index with which it searches large repositories
 
 
-def _servers(call: Call) -> Iterator[str]:
-    """The names of the configured MCP servers. Each must be disabled by name, as no flag turns them all off."""
-    own = call.place("COPILOT_HOME", "~/.copilot") / "mcp-config.json"
-    for file in (own, *config_files.upwards(call.folder, ".mcp.json", ".github/mcp.json")):
-        with suppress(config_files.Unreadable):  # Copilot CLI cannot start that file's servers either
-            document = config_files.read(file)
-            yield from mapping(document, "mcpServers") or (name for name in document if mapping(document, name))
+def _for_ripgrep(found: re.Match[str]) -> str:
+    """Braces are wildcards to it, and it reads its settings line by line, and trims each."""
+    if found[0][-1].isspace():
+        return "[ ]" if found[0][-1] == " " else "?"
+    return f"\\{found[0][-1]}"
+
+
+def _rests_of(glob: Sequence[str], folder: Sequence[str]) -> Iterator[str]:
+    """What may be left of a glob once its start has matched the folder. Both come as lists of names.
+
+    ripgrep cuts the folder off by its letters, so from /app it sees /app-lib/key as -lib/key.
+    """
+    if not (glob and folder):
+        yield "/".join(glob) or "**"
+    elif glob[0] == "**":
+        yield from _rests_of(glob, folder[1:])
+        yield from _rests_of(glob[1:], folder) if glob[1:] else ()
+    elif re.fullmatch(path_pattern(f"/{glob[0]}"), f"/{folder[0]}", re.S):
+        yield from _rests_of(glob[1:], folder[1:])
+        if len(folder) == 1 and glob[0].endswith("*"):
+            yield "/".join(["*", *glob[1:]])
+    elif len(folder) == 1 and glob[0].startswith(escaped(folder[0])):
+        yield "/".join(glob).removeprefix(escaped(folder[0]))
+
+
+_PATIENT_START = str(Path(__file__).with_name("copilot_server.py"))
+_MS_FOR_A_NAMED_SERVER = 3_600_000  # to start, and for each call
+_DOLLAR = "TURNOUT_DOLLAR"  # it expands `$NAME` in a server's entry, and has no escape. But it does so only once
+
+
+def _equip(role: Role, draft: Draft) -> None:
+    equipment, call = draft.equipment, draft.call
+    servers = {_server_name(each.name): each for each in equipment.servers if each.is_required or _is_needed(each)}
+    for folder in equipment.dirs:
+        draft.add("--add-dir", folder)
+    if not equipment.has_other_servers:  # no flag turns them all off
+        draft.set(Flag(["--disable-builtin-mcps"], False))
+        wanted = {*servers, *call.values("--enable-mcp-server")}
+        others = (name for name in _stored_servers(call, of_the_project=True) if name not in wanted)
+        draft.add(*(f"--disable-mcp-server={name}" for name in others))
+    if not servers:
+        return
+    own = _own_servers(call)
+    entries = {name: _entry(each, is_own=each.entry == own.get(each.name)) for name, each in servers.items()}
+    file = draft.file(f"{SECRETS}/servers.json", json.dumps({"mcpServers": entries}))
+    draft.add("--additional-mcp-config", f"@{file}")
+    draft.export(_DOLLAR, "$")
+    for name in (name for name, each in servers.items() if each.is_required):
+        draft.add(f"--enable-mcp-server={name}", f"--allow-tool={name}")
+        if role.level in (READ, EDIT) or _TOOLS.gives_way_to(draft.own_args):
+            draft.add(f"--available-tools={name}/*")
+        draft.awaited.append(name)
+
+
+def _is_needed(server: Server) -> bool:
+    """Of one that the role does not name. It starts its own by itself, and does not start at all with a bad address."""
+    return not server.bound and bool(server.argv or re.match(r"(?i)https?://[^\s/${}]+(/|$)", server.url))
+
+
+def _server_name(name: str) -> str:
+    """A name that is safe in a rule. With a server called `shell`, `--allow-tool=shell` would allow every command."""
+    return f"{name}-mcp" if name.lower() in _KINDS else re.sub(r"[^\w.-]", "-", name)
+
+
+def _entry(server: Server, *, is_own: bool) -> Document:
+    def plain(words: str) -> str:
+        return words.replace("$", f"${{{_DOLLAR}}}")
+
+    entry: Document = {"timeout": _MS_FOR_A_NAMED_SERVER} if server.is_required else {}
+    entry |= server.entry if is_own or server.bound else {}
+    if server.url and not server.bound:
+        headers = {name: plain(value) for name, value in server.headers.items()}
+        entry |= {"type": "sse" if server.is_sse else "http", "url": plain(server.url), "headers": headers}
+    elif not server.bound:
+        program, *args = map(plain, [sys.executable, "-I", "-S", _PATIENT_START, *server.argv])
+        entry = {key: entry[key] for key in entry if key not in ("env", "cwd")} | {"command": program, "args": args}
+    tools = ["*"] if server.tools is None else list(server.tools)
+    # With tools from its cache, it would not wait for the server.
+    return entry | {"tools": tools, "disableToolCache": True}
 
 
 def _instruct(instructions: str, draft: Draft) -> None:
@@ -235,10 +547,30 @@ def _instruct(instructions: str, draft: Draft) -> None:
     )
 
 
+def _in_the_project(call: Call, *names: str) -> list[Path]:
+    return [folder / name for folder in up_to_the_top(_workplace(call)) for name in names]
+
+
+# In a run with a prompt it passes `/name` on to the model, which is left to guess that a skill is meant.
+_COMMANDS = CommandFiles(
+    folders=lambda call: _in_the_project(call, ".claude/commands"),
+    skills=lambda call: [*_in_the_project(call, *_SKILL_FOLDERS), _home(call) / "skills"],
+    fill=lambda written, called: written.replace("$ARGUMENTS", called.arguments),
+    is_own=lambda name, _: name == "compact",
+    text_prefix="Task: ",  # it trims a space
+)
+
+
 _ROLES = Translation(
     _apply_role,
     instruction_files=[".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md"],
     flags=[_EFFORT],
+    configured=_configured,
+    cannot_keep=_cannot_keep,
+    skill_folders=_SKILL_FOLDERS,
+    command_files=_COMMANDS,
+    folder_flags=[_FOLDER, _MORE_FOLDERS],
+    out_of_sight=[Flag(["-w", "--worktree", "--cloud", "--connect"], False)],
     overrides=[
         Override(_ALLOW_ALL, breaks=[READ, EDIT]),
         Override(Flag(["--allow-all-tools"], False), breaks=[READ, EDIT]),
@@ -266,7 +598,7 @@ _SESSION_FILE = "{}/events.jsonl"
 
 
 def _sessions_folder(call: Call) -> Path:
-    return call.place("COPILOT_HOME", "~/.copilot") / "session-state"
+    return _home(call) / "session-state"
 
 
 def _begin_session(draft: Draft) -> str:
@@ -431,6 +763,7 @@ _SUMMARY = r"(Changes|Duration|Tokens|Resume|Requests|AI (Credits|Units)) {2,}\S
 _RETRYING = r"● ((Request failed|Response was interrupted) due to [\w ]{1,40}\. Retrying\.\.\.)"
 _RETRYING += r"(\s+● Operation cancelled by user)?\Z"
 _FILTERED = "The model returned no content because the response was blocked by content filtering."
+_NO_HOOK = "it did not load Turnout's hook, so it cannot keep the role. Allow the hooks of plugins in Copilot CLI"
 _ENDS_THE_TURN = ("policy_blocked", "compaction_static_context_blocked")
 
 
@@ -452,6 +785,7 @@ class CopilotReader(Reader):
         self._may_survive = False  # the last request was rejected, and no event has shown yet that the CLI went on
         self._failure: Complaint | None = None  # the first error that ended the turn
         self._has_a_last_word = False  # stderr has had a line that is not noise
+        self._servers: dict[str, str] = {}  # the status of each
         # From the session file.
         self._usage, self._finish_reason, self._has_shut_down = Usage(None, None), "", False
 
@@ -464,7 +798,22 @@ class CopilotReader(Reader):
         opening, self._is_open = [] if self._is_open else [Session(self.given_session)], True
         is_a_subagents = bool(event.get("agentId") or data.get("parentToolCallId"))
         own = () if is_a_subagents else self._of_the_main_agent(kind, data)
-        return [*opening, *self._of_any_agent(kind, data), *own]
+        return [*opening, *self._of_the_start(kind, data), *self._of_any_agent(kind, data), *own]
+
+    def _of_the_start(self, kind: str, data: Document) -> Iterator[Event]:
+        """Awaited are the servers that the role names, and the file that the hook makes. It goes on without either."""
+        if kind == "session.mcp_servers_loaded":
+            self._servers |= {text(each, "name"): text(each, "status") for each in items(data, "servers")}
+        elif kind == "session.mcp_server_status_changed":
+            self._servers[text(data, "serverName")] = text(data, "status")
+        elif kind in ("user.message", "assistant.turn_start"):
+            awaited, self.awaited = self.awaited, ()
+            for each in awaited:
+                if os.path.isabs(each) and not os.path.exists(each):
+                    yield self._fail(Complaint(_NO_HOOK, kind=LAUNCH_FAILED, private=True))
+                elif (status := self._servers.get(each, "connected")) != "connected":
+                    words = f'the MCP server "{each}" did not start in Copilot CLI: {status}'
+                    yield self._fail(Complaint(words, kind=LAUNCH_FAILED, private=True))
 
     def _of_any_agent(self, kind: str, data: Document) -> Iterator[Event]:
         if kind.startswith("assistant.") and kind.endswith("_delta"):
@@ -560,6 +909,9 @@ class CopilotReader(Reader):
                 total(so_far.input_tokens, whole(used, "inputTokens")),
                 total(so_far.output_tokens, whole(used, "outputTokens")),
             )
+            counts = (whole(used, f"{name}Tokens") for name in ("input", "output", "cacheRead", "cacheWrite"))
+            is_last = _is_the_main_agents(used) and not record.get("agentId") and used.get("finishReason") == "stop"
+            self.replies.append(Reply.of("", text(used, "model"), *counts)._replace(is_last=is_last))
             yield self._usage
             yield from _headroom_in_snapshots(mapping(used, "quotaSnapshots"))
             if _is_the_main_agents(used) and not record.get("agentId"):
@@ -756,6 +1108,10 @@ def _headroom_in_observation(observation: Document) -> Iterator[Headroom]:
 # --- The whole CLI ---
 
 
+def _subagent(prompt: str) -> ToolUse:
+    return "task", {"agent_type": "general-purpose", "name": "helper", "description": "Help", "prompt": prompt}
+
+
 def _setup(url: str, key: str, model: str) -> Setup:
     env = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_PROVIDER_API_KEY": key, "COPILOT_OFFLINE": "true"}
     # Newer GPT models edit with a tool that only this protocol can carry.
@@ -784,6 +1140,9 @@ CLI = Cli(
         read=lambda path: ("view", {"path": path}),
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"input": patch_that_adds(path, content)}),
+        mcp=lambda server, tool, given: (re.sub(r"[^\w-]", "-", f"{_server_name(server)}-{tool}"), given),
+        skill=lambda name, _: ("skill", {"skill": name}),
+        subagent=_subagent,
         leads_away=r"--(agent|additional-mcp-config|plugin-dir|config-dir|remote\S*|cloud|connect|share-gist)\b",
     ),
     roles=_ROLES,

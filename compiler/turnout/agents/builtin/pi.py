@@ -1,25 +1,31 @@
 """pi, a CLI for the models of many vendors.
 
-A role becomes a list of tools, and `pi_extension.mjs` for what its flags cannot say. pi exits with 0 after a failed
-request, so only its events show a failure.
+A role becomes a list of tools, `pi_extension.mjs` for what its flags cannot say, and `pi_servers.ts` for MCP. pi exits
+with 0 after a failed request, so only its events show a failure.
 """
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
 from turnout.agents import config_files, events
 from turnout.agents.cli import (
+    SECRETS,
     Account,
     Call,
     Cli,
+    CommandFiles,
     Copy,
     Draft,
     Flag,
     Inquiry,
+    Invocation,
     Models,
     Offer,
     Override,
@@ -31,6 +37,8 @@ from turnout.agents.cli import (
     copy_to,
     file_of,
 )
+from turnout.agents.denials import Denials, path_pattern
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
 from turnout.agents.events import (
     COMPLETED,
     PENDING,
@@ -59,11 +67,11 @@ from turnout.agents.failures import (
     TIMEOUT,
     UNREACHABLE,
 )
-from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, whole
-from turnout.agents.gate import Gate
+from turnout.agents.fields import Document, get, items, mapping, number, objects_in, text, total, whole
 from turnout.agents.models import NO_LOGIN, is_superseded
-from turnout.agents.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Tools, usage_after
+from turnout.agents.reader import NO_REPLY_TO_A_TOOL, STOPPED_ON_A_CALL, Reader, Reply, Tools, usage_after
 from turnout.agents.rules import rules, vendors
+from turnout.base.checkouts import up_to_the_top
 from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role
 
@@ -179,6 +187,148 @@ def _expanded(value: str, call: Call) -> str:
     )
 
 
+def _read_or_skip(file: Path) -> Document:
+    """pi warns of a file that it cannot read, and goes on without it."""
+    with suppress(config_files.Unreadable):
+        return config_files.read(file)
+    return {}
+
+
+def _settings_folders(call: Call) -> list[Path]:
+    """The user's, and the project's if pi trusts it. With nobody to ask, it trusts only what was decided before."""
+    agent, folder = _agent_folder(call), Path(os.path.realpath(call.folder))
+    saved = _read_or_skip(agent / "trust.json")
+    flags = {"-a": True, "--approve": True, "-na": False, "--no-approve": False}
+    decisions = [*map(flags.get, reversed(call.args)), *(saved.get(str(each)) for each in (folder, *folder.parents))]
+    always = _read_or_skip(agent / "settings.json").get("defaultProjectTrust") == "always"
+    is_trusted = next((each for each in decisions if isinstance(each, bool)), always)
+    return [agent, folder / ".pi"] if is_trusted else [agent]
+
+
+def _own_servers(call: Call) -> dict[str, Document]:
+    entries: dict[str, Document] = {}
+    for folder in _settings_folders(call):
+        written = mapping(_read_or_skip(folder / "mcp.json"), "mcpServers")
+        for name in written:
+            is_whole = {"command", "url", "type"} & set(entry := mapping(written, name))
+            if name in entries or is_whole:
+                # pi sends a provider's token only to an address in the user's own file.
+                entry = {key: entry[key] for key in entry if key != "auth" or folder == _agent_folder(call)}
+                entries[name] = entry if is_whole else entries[name] | entry
+    return entries
+
+
+def _server(name: str, entry: Document, call: Call) -> Server:
+    def as_reference(value: str) -> str:
+        return re.sub(r"\$(?:([$!])|([A-Za-z_]\w*))", lambda each: each[1] or f"${{{each[2]}}}", value)
+
+    def at_home(path: str) -> str:
+        return str(call.place("", path)) if path.partition("/")[0] == "~" else path
+
+    server = server_from(name, entry)
+    if any(each.startswith("!") for each in (*server.env.values(), *server.headers.values())):
+        server = server._replace(bound="gets a secret from a command")
+    if entry.get("auth"):
+        server = server._replace(bound="uses one of pi's logins")
+    env, headers = ({key: as_reference(each[key]) for key in each} for each in (server.env, server.headers))
+    return server._replace(argv=list(map(at_home, server.argv)), cwd=at_home(server.cwd), env=env, headers=headers)
+
+
+def _namespace(server: str) -> str:
+    return re.sub(r"\W", "_", f"mcp__{server}", flags=re.A)
+
+
+def _configured(call: Call) -> Configured:
+    servers = {name: _server(name, entry, call) for name, entry in _own_servers(call).items()}
+    stored = _read_or_skip(_agent_folder(call) / "mcp-auth.json") if servers else {}
+    signed_in = {key.rstrip("/") for key in stored if get(stored, key, "tokens")}
+    addresses = {name: each.url.rstrip("/") for name, each in servers.items() if each.url}
+    logins = [name for name, url in addresses.items() if signed_in & {url, f"{_namespace(name)}|{url}"}]
+    off = [name for name, each in servers.items() if each.entry.get("enabled") is False]
+    limits = [*_withheld_tools(call), *_blocking_extensions(call)]
+    for name, server in servers.items():
+        if "hidden" in (server.entry.get("exposure"), *mapping(server.entry, "toolExposure").values()):
+            limits.append(Limit("tools", f"the hidden tools of the MCP server {name}", server=name))
+    # A list of tools that only read takes nothing from `read`, and some CLIs need commands to read at all.
+    lacks_a_shell = not _flags_allow(call, "bash") and any(_flags_allow(call, each) for each in _EDITING)
+    return Configured(servers, logins, Denials(commands=["*"] if lacks_a_shell else []), limits, off)
+
+
+def _listed(call: Call, *spellings: str) -> list[str]:
+    """Not by way of a `Flag`, which would take -xt for -x with the value t."""
+    lists = (value for flag, value in zip(call.args, call.args[1:], strict=False) if flag in spellings)
+    return [each.strip() for written in lists for each in written.split(",") if each.strip()]
+
+
+def _is_chosen(tool: str, chosen: Iterable[str]) -> bool:
+    """A list names all the tools, or else only changes pi's usual ones, as in `+grep,-bash`."""
+    chosen = list(chosen)
+    names = [each for each in chosen if each[:1] not in "+-"]
+    return f"-{tool}" not in chosen and (not names or any(fnmatchcase(tool, each) for each in names))
+
+
+def _flags_allow(call: Call, tool: str) -> bool:
+    chosen = _listed(call, "-t", "--tools", "--builtin-tools")
+    has_none = not chosen and bool({"-nt", "--no-tools", "-nbt", "--no-builtin-tools"} & set(call.args))
+    is_excluded = any(fnmatchcase(tool, each) for each in _listed(call, "-xt", "--exclude-tools"))
+    return _is_chosen(tool, chosen) and not (has_none or is_excluded)
+
+
+def _withheld_tools(call: Call) -> Iterator[Limit]:
+    usual = [_read_or_skip(each / "settings.json").get("defaultTools") for each in _settings_folders(call)]
+    for tool in ("read", "edit", "write", "bash"):
+        if not _flags_allow(call, tool):
+            levels = (READ, EDIT, FULL, None) if tool == "read" else (EDIT, FULL, None)
+            yield from [] if tool == "bash" else [Limit("tools", f"the flag that turns off the {tool} tool", levels)]
+        elif any(isinstance(each, list) and not (each and _is_chosen(tool, map(str, each))) for each in usual):
+            yield Limit("tools", f"`defaultTools`, which leaves out the {tool} tool", (None,))
+    if any(each.startswith("mcp__") for each in _listed(call, "-xt", "--exclude-tools")):
+        yield Limit("tools", "--exclude-tools for MCP tools")
+
+
+def _blocking_extensions(call: Call) -> Iterator[Limit]:
+    """pi has no rules for permissions, so users write extensions that answer `tool_call` with `block`."""
+    sign = rb"""\bon\(\s*["'`]tool_call["'`]"""
+    names = (name for name, code in _extensions_code(call) if re.search(sign, code) and re.search(rb"\bblock\b", code))
+    return (Limit("hooks", f"the extension {name}, which can block a tool call") for name in dict.fromkeys(names))
+
+
+_MOST_SOURCES = 200
+
+
+def _extensions_code(call: Call) -> Iterator[tuple[str, bytes]]:
+    """Each source file of the extensions that pi will load, with its extension's name."""
+    places = [call.place("", each) for each in _listed(call, "-e", "--extension")]
+    for folder in () if {"-ne", "--no-extensions"} & set(call.args) else _settings_folders(call):
+        settings, there = _read_or_skip(folder / "settings.json"), call._replace(folder=folder)
+        entries = [*items(settings, "extensions"), *items(settings, "packages")]
+        named = list(filter(None, (text(each) or text(each, "source") for each in entries)))
+        found = [*sorted(folder.glob("extensions/*")), *(there.place("", _installed_at(each)) for each in named)]
+        off = {there.place("", each[1:]) for each in named if each.startswith(("-", "!"))}
+        places += [each for each in found if each not in off]
+    for place in dict.fromkeys(places):
+        for file in islice(_sources_in(place), _MOST_SOURCES):
+            with suppress(OSError):
+                yield place.name, file.read_bytes() if file.is_file() else b""
+
+
+def _installed_at(source: str) -> str:
+    """Where a source in the settings is, from their folder."""
+    if package := re.match(r"npm:(@?[^@]+)", source):
+        return f"npm/node_modules/{package[1]}"
+    if remote := re.match(r"(?:git:(?!//)|(?=\w+://))(?:\w+://)?(?:\w+@)?([^:/]+)[:/]([^@#]+)", source):
+        return f"git/{remote[1]}/{remote[2].removesuffix('.git')}"
+    return source.removeprefix("+")
+
+
+def _sources_in(place: Path) -> Iterator[Path]:
+    if os.path.isfile(place):
+        yield place
+    for folder, inner, names in os.walk(place):
+        inner[:] = [each for each in inner if each not in ("node_modules", ".git", "test", "tests", "examples")]
+        yield from (Path(folder, each) for each in names if re.search(r"\.[cm]?[jt]s$", each))
+
+
 # --- The model that `init` writes ---
 
 
@@ -224,39 +374,150 @@ _CHOSEN_TOOLS = Flag([*_TOOLS.spellings, "--builtin-tools", "--no-tools"], yield
 _READING, _EDITING = ["read", "grep", "find", "ls"], ["edit", "write"]
 
 
+_SKILL_FOLDERS = (".pi/skills", ".agents/skills")
+_FIRST_WITH_MCP = (1, 0, 4)  # a few before it have MCP, but no way to choose among a server's tools
+_SECONDS_TO_CONNECT, _SECONDS_FOR_A_CALL = 60, 3600
+
+
 def _apply_role(role: Role, draft: Draft) -> None:
     if () < draft.call.release < (0, 80, 4):  # the first with the event `agent_settled`
         raise ConfigError("This release of pi is too old: it does not say when it has finished. Upgrade it.")
     if role.level in (READ, EDIT):
-        _confine(role, draft)
+        draft.set(_TOOLS, ",".join([*_READING, *(_EDITING if role.level == EDIT else ()), "bash"]))
     if role.effort:
         draft.set(_THINKING, role.effort)
-    if role.level in (EDIT, FULL) or role.instructions:
-        gate = Gate([str(draft.call.folder)], role.commands, ["bash"], _EDITING)
-        adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
-        given = {
-            "gate": gate.argv() if role.level == EDIT else None,
-            "tools": ["read", "bash", *_EDITING] if adds_tools else [],
-            "instructions": role.instructions,
-        }
+    if not {"-ns", "--no-skills"} & set(draft.own_args):  # by itself, it finds only those of a trusted project
+        for folder in filter(os.path.isdir, _skill_folders(draft.call)):
+            draft.add("--skill", str(folder))
+    gate = draft.gate(role, ["bash", "powershell"], _EDITING, _READING)
+    _connect(draft)
+    adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
+    given = {
+        "gate": gate.argv() if role.level in (READ, EDIT) or any(draft.equipment.denials) else None,
+        "hidden": list(map(path_pattern, gate.denials.hidden)),
+        "tools": [*_READING, "bash", *_EDITING] if adds_tools else [],
+        "instructions": role.instructions,
+    }
+    if any(given.values()):
         draft.file("role.json", json.dumps(given, ensure_ascii=False))
         source = Path(__file__).with_name("pi_extension.mjs").read_text(encoding="utf-8")
-        draft.add("--extension", draft.file("role.mjs", source))
+        draft.add("--extension", draft.file("role.mjs", source), "--turnout-role=on")
 
 
-def _confine(role: Role, draft: Draft) -> None:
-    tools = [*_READING, *_EDITING] if role.level == EDIT else _READING
-    draft.set(_TOOLS, ",".join([*tools, "bash"] if role.commands else tools))
-    # An older release would reject the flag, and there the list of tools already leaves out those of MCP servers.
-    lacks_the_flag = () < draft.call.release < (1, 0, 4)
-    if not lacks_the_flag and not any("mcp__" in each for each in _TOOLS.values_in(draft.own_args)):
-        draft.add("--no-mcp")
+def _skill_folders(call: Call) -> list[Path]:
+    return [folder / name for folder in up_to_the_top(call.folder) for name in _SKILL_FOLDERS]
+
+
+def _lacks_mcp(call: Call) -> bool:
+    return () < call.release < _FIRST_WITH_MCP
+
+
+def _cannot_keep(_: Role, equipment: Equipment, call: Call) -> Iterator[Limit]:
+    cause = "this release of pi has no MCP" if _lacks_mcp(call) else ""
+    if flags := {"--no-mcp", "--no-tools", "-nt"} & set(call.args):
+        cause = f"it is given {min(flags)}"
+    for server in equipment.servers if cause else ():
+        yield Limit("mcp", f"the MCP server {server.name}, as {cause}", server=server.name)
+
+
+def _connect(draft: Draft) -> None:
+    """Turns off pi's own servers where it must, and adds the extension that connects the role's."""
+    equipment, call = draft.equipment, draft.call
+    # One that it cannot keep gets this far only if the role accepts the lack.
+    servers = () if any(_cannot_keep(Role(), equipment, call)) else equipment.servers
+    is_named_in_args = any("mcp__" in each for each in _TOOLS.values_in(draft.own_args))
+    are_all = not equipment.has_other_servers and (bool(servers) or not is_named_in_args)
+    if are_all and not _lacks_mcp(call):  # there, the list of tools already leaves out those of any server
+        draft.set(Flag(["--no-mcp"], False))
+    if not servers:
+        return
+    named = {re.sub(r"[^\w-]", "_", each.name, flags=re.A): each for each in servers}
+    chosen = _listed(call, *_TOOLS.spellings)
+    if are_all and chosen and chosen[0][0] not in "+-":
+        draft.take(_TOOLS)
+        # It cuts a tool's name short at 55 characters.
+        patterns = [f"{_namespace(name)}__"[:55] + "*" for name in named]
+        draft.add("--tools", ",".join([*chosen, *patterns, "list_mcp_resource*", "read_mcp_resource"]))
+    own = _own_servers(call)
+    given = {
+        "entries": {name: _entry(each, draft, is_own=each.entry == own.get(each.name)) for name, each in named.items()},
+        "areAll": are_all,
+        "required": [name for name, each in named.items() if each.is_required],
+        "seconds": _SECONDS_TO_CONNECT,
+    }
+    file = draft.file(f"{SECRETS}/servers.json", json.dumps(given))
+    draft.add("--extension", str(Path(__file__).with_name("pi_servers.ts")), f"--turnout-servers={file}")
+
+
+def _entry(server: Server, draft: Draft, *, is_own: bool) -> Document:
+    own = server.entry if is_own or server.bound else {}
+    entry: Document = {"timeout": own.get("timeout", _SECONDS_FOR_A_CALL)}
+    if server.is_sse and not server.bound:
+        from turnout.agents import mcp_relay  # pi has no SSE, and urllib is slow to import
+
+        definition = mcp_relay.definition(server.url, server.headers, server.is_sse, draft.call.environ)
+        file = draft.file(f"{SECRETS}/relay-{len(draft.files)}.json", definition)
+        server = server._replace(argv=mcp_relay.argv(file))
+    if server.bound:
+        entry |= {key: own[key] for key in own if key != "enabled"}
+    elif server.argv:
+        entry |= {"command": server.argv[0], "args": server.argv[1:]}
+    else:
+        headers = {name: re.sub(r"\$|^!", r"$\g<0>", value) for name, value in server.headers.items()}
+        entry |= {"url": server.url, "headers": headers}
+    if server.tools is not None:
+        return entry | {"exposure": "hidden", "toolExposure": dict.fromkeys(server.tools, "direct")}
+
+    def exposure(written: object) -> str:
+        """By default only a script can call a server's tools, and pi does not wait for it."""
+        return "hidden" if written == "hidden" else "direct"
+
+    single = {tool: exposure(each) for tool, each in mapping(own, "toolExposure").items()}
+    return entry | {"exposure": exposure(own.get("exposure")), "toolExposure": single}
+
+
+_PLACEHOLDER = r"\$\{(\d+|ARGUMENTS|@):-([^}]*)\}|\$\{@:(\d+)(?::(\d+))?\}|\$(ARGUMENTS|@|\d+)"
+
+
+def _fill(template: str, called: Invocation) -> str:
+    """`$1`, `$@`, `${1:-default}` and `${@:2:1}`. A skill has no placeholders."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[3]:
+            rest = called.words[max(int(found[3]) - 1, 0) :]
+            return " ".join(rest[: int(found[4])] if found[4] else rest)
+        which = found[1] or found[5]
+        words = called.words[int(which) - 1 : int(which)] if which.isdigit() else called.words
+        return " ".join(words) or found[2] or ""
+
+    return template if called.skill else re.sub(_PLACEHOLDER, value, template)
+
+
+def _is_an_extensions(name: str, call: Call) -> bool:
+    registers = rb"""registerCommand\(\s*["'`]%s["'`]""" % re.escape(name).encode()
+    return any(re.search(registers, code) for _, code in _extensions_code(call))
+
+
+_COMMANDS = CommandFiles(
+    folders=lambda call: [call.folder / ".pi/prompts", _agent_folder(call) / "prompts"],
+    skills=lambda call: [*_skill_folders(call), _agent_folder(call) / "skills", call.place("", "~/.agents/skills")],
+    skill_prefix="skill:",
+    fill=_fill,
+    is_own=_is_an_extensions,
+    misreads="mcp|llama",
+    text_prefix="Task: ",
+)
 
 
 _ROLES = Translation(
     _apply_role,
     instruction_files=["AGENTS.md", "CLAUDE.md", "AGENTS.override.md"],
     flags=[_TOOLS, _THINKING],
+    configured=_configured,
+    cannot_keep=_cannot_keep,
+    notices_dead_servers=True,
+    skill_folders=_SKILL_FOLDERS,
+    command_files=_COMMANDS,
     overrides=[
         # A wildcard, or a change to its default tools, may bring in any tool.
         Override(_TOOLS, r"(.*,)?\s*(powershell|\+|-[^-]|(?!\s|mcp__)[^,]*\*).*", breaks=[READ, EDIT], bends=[FULL]),
@@ -277,8 +538,7 @@ def _sessions_folder(call: Call) -> Path:
     agent = _agent_folder(call)
     chosen = _last_value(call, "--session-dir") or call.environ.get("PI_CODING_AGENT_SESSION_DIR")
     for folder in (call.folder / ".pi", agent):
-        with suppress(config_files.Unreadable):  # pi warns of such a file, and goes on without it
-            chosen = chosen or text(config_files.read(folder / "settings.json"), "sessionDir")
+        chosen = chosen or text(_read_or_skip(folder / "settings.json"), "sessionDir")
     return call.place("", chosen) if chosen else agent / "sessions"
 
 
@@ -313,6 +573,10 @@ _RULES = [
     *rules(LAUNCH_FAILED, {
         r"failed to load extension": 'Error: Failed to load extension "/home/user/.pi/agent/extensions/own.ts"',
     }),
+    *rules(LAUNCH_FAILED, {
+        r"did not start in pi: ": """Error: The role's server "docs" did not start in pi: needs sign-in""",
+        r"release of pi has no mcp": "Error: This release of pi has no MCP. Upgrade it.",
+    }, private=True),
     # Jobs that start or renew a login at the same moment race for the file of logins.
     *rules(AUTH, {
         r"(lock file is already being held|\bELOCKED\b)":
@@ -513,7 +777,9 @@ class PiReader(Reader):
     def _count(self, usage: Document) -> Iterator[Usage]:
         if whole(usage, "totalTokens"):
             read = [whole(usage, each) for each in ("input", "cacheRead", "cacheWrite")]
-            self._usage = usage_after(self._usage, read, [whole(usage, "output")], number(usage, "cost", "total"))
+            written, cost = whole(usage, "output"), number(usage, "cost", "total")
+            self._usage = usage_after(self._usage, read, [written], cost)
+            self.replies.append(Reply.of("", "", total(*read), written, *read[1:])._replace(cost_usd=cost))
             yield self._usage
 
     def _compacted(self, event: Document) -> Iterator[Event]:
@@ -582,6 +848,7 @@ CLI = Cli(
         write=lambda path, content: ("write", {"path": path, "content": content}),
         read=lambda path: ("read", {"path": path}),
         shell=lambda command: ("bash", {"command": command}),
+        mcp=lambda server, tool, given: (_namespace(f"{server}__{tool}"), given),
         leads_away=r"(-e|--extension|--agent-dir|--session-dir)\b",
     ),
     roles=_ROLES,
