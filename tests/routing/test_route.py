@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 
@@ -177,3 +178,16 @@ def test_one_router_serves_threads_and_forks(ready):
         thread.join()
         os.waitpid(child, 0)
     assert ready.json("audit", "verify")["receipts"] == 1601
+
+
+def test_route_names_the_variables_of_its_element_and_shows_no_value(ready):
+    env = {"ANTHROPIC_API_KEY": "${PAID_KEY}", "CLAUDE_CONFIG_DIR": "~/second-login", "ANTHROPIC_AUTH_TOKEN": None}
+    adapters = {"paid": {"extends": "claude", "env": env}}
+    ready.write_policy(policy({"developer": ["paid/opus"], "reviewer": ["codex/gpt"]}, adapters=adapters))
+    done = ready.run("route", "developer", "--json", env={"PAID_KEY": "the-paid-key"})
+    paid = json.loads(done.stdout)["env"]
+    assert paid["set"].items() >= {"ANTHROPIC_API_KEY": ["PAID_KEY"], "CLAUDE_CONFIG_DIR": []}.items()
+    assert "ANTHROPIC_AUTH_TOKEN" in paid["unset"]
+    assert ["ANTHROPIC_API_KEY" in paid["keys"], "ANTHROPIC_AUTH_TOKEN" in paid["keys"]] == [True, False]
+    assert not any(value in done.stdout + done.stderr for value in ("the-paid-key", "second-login"))
+    assert "CODEX_API_KEY" in ready.json("route", "reviewer")["env"]["keys"]

@@ -5,16 +5,20 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from signal import SIGTERM
 from typing import NamedTuple
 
 from turnout.agents.adapters import Adapter
 from turnout.agents.cli import PastSession
+from turnout.agents.equipment import Equipment
 from turnout.agents.events import Event, Headroom
 from turnout.agents.failures import QUOTA, Verdict
+from turnout.agents.reader import Reply
 from turnout.base.times import DAY, MINUTE
 from turnout.table.settings import Role, Settings
 
 _MOST_WINDOWS = 16
+_SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Report(NamedTuple):
@@ -47,13 +51,31 @@ def with_exact_reset(verdict: Verdict, report: Report | None, model: str, now: f
     return replace(verdict, retry_at=max(spent, default=None) or min(named, default=stated))
 
 
-DEADLINE, INTERRUPTED = "deadline", "interrupted"
+DEADLINE, INTERRUPTED, OVER_BUDGET = "deadline", "interrupted", "over_budget"
 
 
 class Stop:
-    """A request to stop the job, set from a signal handler or another thread. The agent is sent the same signal."""
+    """A request to stop the job, set from a signal handler or another thread. The agent is sent the same signal.
 
-    signal: int | None = None
+    `is_asked` tells of another process's request, which counts as SIGTERM.
+    """
+
+    def __init__(self) -> None:
+        self.is_asked: Callable[[], bool] = lambda: False
+        self._signal: int | None = None
+        self._next_look = 0.0
+
+    @property
+    def signal(self) -> int | None:
+        if self._signal is None and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            if self.is_asked():
+                self._signal = SIGTERM
+        return self._signal
+
+    @signal.setter
+    def signal(self, number: int | None) -> None:
+        self._signal = number
 
 
 @dataclass(frozen=True)
@@ -69,6 +91,12 @@ class Context:
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)  # what the agent inherits
     stop: Stop = field(default_factory=Stop)
     clock: Callable[[], float] = time.time
+    equipment: Equipment = field(default_factory=Equipment, repr=False)
+    # For a way in that has a program to attend to. It is called at least twice a second, and says whether the agent
+    # is waiting for that program, so that its silence is not held against it.
+    meanwhile: Callable[[], bool] = lambda: False
+    # For a job with a limit on what it spends. Once that is reached, it says how the attempt is to end.
+    ceiling: "Callable[[], Ending | None] | None" = None
 
 
 class Started(NamedTuple):
@@ -85,9 +113,10 @@ class Printed(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A line of progress, for people."""
+    """A line of progress, for people. A terminal shows one that `is_passing` only until the next."""
 
     text: str
+    is_passing: bool = False
 
 
 class Pulse(NamedTuple):
@@ -110,10 +139,11 @@ class Ending(NamedTuple):
     session: PastSession | None = None
     headroom: Report | None = None
     lost_session: str | None = None  # the id of the session that it was to resume, and could not
-    cut_short: str | None = None  # DEADLINE or INTERRUPTED, neither of which is the provider's fault
+    cut_short: str | None = None  # DEADLINE, INTERRUPTED or OVER_BUDGET, none of which is the provider's fault
+    was_crowded_out: bool = False  # by our own other jobs on the account, so this one is to wait and go on there
 
 
-Sign = Event | Started | Printed | Notice | Pulse
+Sign = Event | Started | Printed | Notice | Pulse | Reply
 
 
 class Running:

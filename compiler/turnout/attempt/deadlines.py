@@ -1,9 +1,9 @@
-"""When to stop waiting for an agent. No I/O. docs/running.md gives the rules."""
+"""When to stop waiting for an agent. No I/O. docs/running.md tells users of the settings."""
 
 from collections.abc import Callable, Iterable
 
 from turnout.agents.events import Activity, Done, Error, Event, Retry, Session, Text, ToolCall
-from turnout.agents.failures import FAILURES, OK, QUOTA, TASK_FAILED, TIMEOUT, UNREACHABLE, Verdict
+from turnout.agents.failures import FAILURES, LAUNCH_FAILED, OK, QUOTA, TASK_FAILED, TIMEOUT, UNREACHABLE, Verdict
 from turnout.attempt.transcript import Transcript
 from turnout.base.times import span
 from turnout.table.settings import Limits
@@ -53,7 +53,8 @@ class Deadlines:
                 case Retry():
                     failed_requests.append(event)
                 case Error(final=True) if transcript.failure and self._is_hopeless(transcript.failure):
-                    self._end_by(moment + self._grace)
+                    # A CLI that has started without its guard or a server must get no time to work.
+                    self._end_by(moment if transcript.failure.kind == LAUNCH_FAILED else moment + self._grace)
         for retry in failed_requests:
             self._note_failed_request(retry, moment)
         if not (transcript.warning or transcript.failure):
@@ -63,6 +64,10 @@ class Deadlines:
         """The agent has printed nothing, but has recorded some work. That does not keep one that should have exited."""
         if not self._has_only_to_exit:
             self.last_output = moment
+
+    def excuse(self, moment: float) -> None:
+        """The agent has been waiting for an answer from our side."""
+        self._started = self.last_output = moment
 
     def note_unseen_reply(self) -> None:
         """A request has succeeded with no event to show for it, so the errors before and after it are not in a row."""
@@ -154,8 +159,7 @@ class Deadlines:
     @property
     def _is_blind(self) -> bool:
         """Whether the model could be working with no sign of it in the CLI's events or its network traffic."""
-        hides_its_stream = bool(self._cli and self._cli.streams_unseen)
-        return not self._adapter.prints_events or (hides_its_stream and not self.sees_traffic)
+        return not self._adapter.prints_events or (self._transcript.hides_its_stream and not self.sees_traffic)
 
     @property
     def _grace(self) -> float:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,14 +24,15 @@ from turnout.agents.cli import (
 from turnout.agents.events import Session
 from turnout.agents.failures import LAUNCH_FAILED, MODEL, MODEL_UNAVAILABLE, OK, TASK_FAILED, Verdict
 from turnout.agents.models import leaves_the_choice
-from turnout.agents.prepare import deliver, prepare
+from turnout.agents.prepare import Surroundings, deliver, prepare, whole_prompt
 from turnout.agents.rules import matching_rule
 from turnout.agents.rules.common import REJECTED_FLAG
 from turnout.attempt.classify import redacted, within_project
 from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, with_exact_reset
+from turnout.attempt.servers import require_servers
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.watch import SessionFile, Watch
-from turnout.base import awake, descriptors, places, secrets
+from turnout.base import awake, descriptors, places, relaunch, secrets
 from turnout.base.process import Child, ask, print_into
 from turnout.errors import ConfigError
 from turnout.health import checks
@@ -46,13 +47,15 @@ def launch(
     deadline: float,
     resume: PastSession | None = None,
     has_fallback: Callable[[Verdict], bool] = lambda _: True,
+    note: str = "",
 ) -> Running:
     """`deadline` is on the clock of `awake`. With `resume`, the prompt is the next one of that session.
 
+    `note` follows the prompt. It is kept apart, so that it is not taken for the arguments of a slash command.
     `has_fallback` says whether the job would go on if the attempt were ended now. If not, the CLI is left to retry.
     """
     model = None if leaves_the_choice(adapter.cli, model) else model
-    start = partial(_launch, context, adapter, model, prompt, deadline, has_fallback, resume)
+    start = partial(_launch, context, adapter, model, prompt, note, deadline, has_fallback, resume)
 
     def signs() -> Generator[Sign, None, Ending]:
         try:
@@ -81,6 +84,7 @@ def _launch(
     adapter: Adapter,
     model: str | None,
     prompt: str,
+    note: str,
     deadline: float,
     has_fallback: Callable[[Verdict], bool],
     past: PastSession | None,
@@ -92,29 +96,36 @@ def _launch(
             program = places.program_path(adapter.binary, context.project)
             known = known or (checks.installed(adapter.cli, program, environ) if adapter.cli else ())
             rewrite = adapter.cli.rewrite if adapter.cli and not known else None
-            call = Call(model or "", (), environ, context.folder, known, program=program)
-            draft = prepare(adapter, context.role, context.primary, call, _scratch_path())
+            exit_code_of = partial(_exit_code_of, program, environ, context.folder)
+            call = Call(model or "", (), environ, context.folder, known, program=program, exit_code_of=exit_code_of)
+            call = call._replace(unchanged_files=partial(_unchanged_files, environ, context.folder))
+            draft = prepare(adapter, context.role, context.primary, call, _scratch_path(), context.equipment)
             resuming = Resuming(adapter, draft, past)
-            prompt = draft.prompt(prompt)
+            around = Surroundings(context.primary, context.environ, partial(_output_of, context, draft, deadline))
+            prompt = whole_prompt(adapter, context.role, draft, prompt, note, around)
             stdin, call = deliver(adapter, draft, prompt), draft.call
-            cleanup.enter_context(_holding(draft.scratch, draft.files))
+            cleanup.enter_context(_holding(draft.scratch, draft.files, draft.links))
             session_file = adapter.speaks.session_file if adapter.speaks else None
             session = SessionFile(partial(session_file, call)) if session_file else None
             argv = [program, *call.args]
+            if not (adapter.cli and adapter.cli.roles.notices_dead_servers):
+                require_servers(draft.equipment.servers, call.environ, deadline, context.stop)
             try:
                 resuming.bring_over(program, deadline)
             except Lost as reason:
                 raise (_MayBeRewritten(rewrite) if rewrite else reason) from None
-            child = Child(argv, call.environ, context.folder, stdin, draft.scratch if draft.files else None)
+            scratch = draft.scratch if draft.files else None
+            child = Child(argv, relaunch.marked(call.environ, call.args), context.folder, stdin, scratch)
         except (ConfigError, OSError, ValueError) as error:
             descriptors.raise_if_out(error)
-            return _not_launched(context, adapter, error)
+            return not_launched(context, adapter, error)
         with child:
             yield Started(child.mark, resuming.home)
             yield from map(Notice, draft.notes)
             transcript = Transcript(adapter, prompt)
             transcript.output.reader.answer_is_checked = context.role.output_schema is not None
             transcript.output.reader.given_session = resuming.given_id
+            transcript.output.reader.awaited = draft.awaited
             if passes_the_chains_model(context, adapter, call):
                 transcript.output.reader.given_model = call.model
             watched = Running(Watch(context, child, transcript, session, has_fallback).until_over(deadline))
@@ -123,6 +134,14 @@ def _launch(
     output = transcript.output
     if rewrite and not output.opened and re.search(rewrite.rejection, "\n".join(output.first_of_stderr)):
         raise _MayBeRewritten(rewrite)
+    return (yield from reported(context, adapter, call, transcript, ending))
+
+
+def reported(
+    context: Context, adapter: Adapter, call: Call, transcript: Transcript, ending: Ending
+) -> Generator[Sign, None, Ending]:
+    """The ending as a job needs it: with the answer, with no secret, and marked if the fault is this job's own."""
+    model, prompt, environ = call.model, transcript.output.prompt, adapter.environment(context.environ)
     if transcript.answer_was_cut:
         yield Notice("the answer is longer than 4 MiB, and only its end was kept; --raw passes on all of it")
     hidden = secrets.marking_references({**context.environ, **environ}, adapter.env.values())
@@ -130,7 +149,7 @@ def _launch(
     if changed:
         yield Notice(f"{adapter.name} switched from {model or 'its default'} to the model {changed}")
     verdict = replace(within_project(ending.verdict, context.folder), observed_at=context.clock())
-    verdict = with_exact_reset(verdict, transcript.headroom, model or "", context.clock())
+    verdict = with_exact_reset(verdict, transcript.headroom, model, context.clock())
     if verdict.kind == LAUNCH_FAILED:
         needs_no_sandbox = any(each.level == FULL for each in context.settings.roles.values())
         others_can_start = needs_no_sandbox and transcript.output.reader.sandbox_is_broken
@@ -148,7 +167,7 @@ def _launch(
     )
 
 
-def _not_launched(context: Context, adapter: Adapter, error: Exception) -> Ending:
+def not_launched(context: Context, adapter: Adapter, error: Exception) -> Ending:
     """Only a fault of the program itself says anything about other jobs."""
     culprit, reason = (error.filename, error.strerror) if isinstance(error, OSError) else (None, None)
     if culprit == context.folder:
@@ -186,14 +205,56 @@ def asked_for_another_model(context: Context, adapter: Adapter, call: Call, verd
     return verdict.kind == MODEL_UNAVAILABLE and any(each in verdict.message for each in named)
 
 
+def _exit_code_of(program: str, environ: Mapping[str, str], folder: Path, args: Sequence[str]) -> int | None:
+    return ask([program, *args], environ, folder, seconds=60)[0]
+
+
+def _unchanged_files(environ: Mapping[str, str], folder: Path, names: Sequence[str]) -> set[str]:
+    patterns = (f":(top,glob)**/{name}" for name in names)
+    code, printed = ask(["git", "ls-files", "-zvcm", "--", *patterns], environ, folder, seconds=60)
+    tagged = [(each[0], each[2:]) for each in os.fsdecode(printed).split("\0") if each and code == 0]
+    unchanged = {name for _, name in tagged} - {name for tag, name in tagged if tag != "H"}
+    return {os.path.normpath(folder.resolve() / name) for name in unchanged}
+
+
 def _scratch_path() -> Path:
     """Only a name. Most launches have no files, and never make the folder."""
     parent = os.environ.get("TMPDIR", "")
     return Path(parent if os.path.isdir(parent) else "/tmp").absolute() / f"turnout-{os.urandom(8).hex()}"
 
 
+_SECONDS_FOR_A_LINE, _MOST_BYTES_OF_A_LINE = 120, 30_000
+
+
+def _output_of(context: Context, draft: Draft, deadline: float, argv: Sequence[str]) -> str | None:
+    """Runs a slash command's shell line. None if there is no such program, as when only a shell has it."""
+    import shutil
+
+    call, printed, deadline = draft.call, b"", min(deadline, awake.now() + _SECONDS_FOR_A_LINE)
+    program = shutil.which(str(call.folder / argv[0]) if "/" in argv[0] else argv[0], path=call.environ.get("PATH"))
+    if not program or context.stop.signal or awake.now() >= deadline:
+        return None
+    try:
+        with (
+            _holding(draft.scratch, draft.files, {}),
+            Child([program, *argv[1:]], call.environ, call.folder, b"") as child,
+        ):
+            while (code := child.exit_code) is None and awake.now() < deadline and not context.stop.signal:
+                printed = (printed + b"".join(chunk for _, chunk in child.read(0.1)))[: _MOST_BYTES_OF_A_LINE + 1]
+            printed += b"".join(chunk for _, chunk in child.drain())
+    except OSError as error:  # such as a script with no #!
+        descriptors.raise_if_out(error)
+        return None
+    lines = [printed[:_MOST_BYTES_OF_A_LINE].decode(errors="replace").replace("\0", "").rstrip()]
+    if len(printed) > _MOST_BYTES_OF_A_LINE:
+        lines.append("[Cut here.]")
+    if code != 0:
+        lines.append("[It took too long, and was stopped.]" if code is None else f"[It exited with {code}.]")
+    return "\n".join(lines).strip("\n") or "[It printed nothing.]"
+
+
 @contextmanager
-def _holding(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
+def _holding(folder: Path, files: Mapping[str, str], links: Mapping[str, Path]) -> Iterator[None]:
     if not files:
         yield
         return
@@ -201,6 +262,7 @@ def _holding(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
 
     try:
         _write(folder, files)
+        _link(folder, links)
         yield
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -216,10 +278,21 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
         raise ConfigError(f"cannot write in {folder.parent}: {error.strerror}. Set TMPDIR to another folder.") from None
 
 
+def _link(folder: Path, links: Mapping[str, Path]) -> None:
+    try:
+        for name, target in links.items():
+            if name.endswith("/"):
+                target.mkdir(parents=True, exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(target)
+    except OSError as error:
+        raise ConfigError(f"cannot make {error.filename2 or error.filename}: {error.strerror}") from None
+
+
 _SECONDS_FOR_A_TRANSFER = 180
 # A vendor may refuse a session whose reasoning was signed for another account or model. Its HTTP status would bench a
 # healthy element, so these words count as a failure to resume instead.
-_HISTORY_REFUSED = r"(?i)encrypted.content|item with id \S+ not found|(invalid\W+|thought.)signature"
+HISTORY_REFUSED = r"(?i)encrypted.content|item with id \S+ not found|(invalid\W+|thought.)signature"
 
 
 class Resuming:
@@ -262,7 +335,7 @@ class Resuming:
         if sessions is None or self.home is None:
             return ending
         if self._past and not (transcript.has_progressed or ending.cut_short or verdict.kind == OK):
-            is_told = re.search(sessions.not_found, verdict.message) or re.search(_HISTORY_REFUSED, verdict.message)
+            is_told = re.search(sessions.not_found, verdict.message) or re.search(HISTORY_REFUSED, verdict.message)
             if is_told or verdict.kind in (TASK_FAILED, LAUNCH_FAILED):
                 return ending._replace(verdict=failed(verdict.message), lost_session=self._past.id)
         is_kept = transcript.has_progressed or self._past or not sessions.needs_a_reply

@@ -35,6 +35,7 @@ class Transcript:
     def __init__(self, adapter: Adapter, prompt: str = "") -> None:
         self.adapter, self.output = adapter, Output(adapter, prompt)
         self.declared = [OwnRule(each) for each in adapter.failures]
+        self.hides_its_stream = bool(adapter.speaks and adapter.speaks.streams_unseen)
         self.model = self.session = ""
         self.changed_model = ""  # the model to which the CLI says that it has switched, if any
         self.has_spoken = False  # the model has begun to answer

@@ -1,4 +1,8 @@
-"""The verdict on an attempt that is over. No I/O. docs/failures.md gives the order of the evidence."""
+"""The verdict on an attempt that is over. No I/O.
+
+An adapter's own `failures` come first, then error types and status codes. A message's words only refine the class,
+but for a few that gateways send under a wrong status. The agent's prose and its tools' output are never evidence.
+"""
 
 from dataclasses import replace
 

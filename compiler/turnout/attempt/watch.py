@@ -7,9 +7,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from turnout.agents import fields
 from turnout.agents.events import Activity, Error, Event, Retry, ToolResult, Usage
@@ -18,11 +18,12 @@ from turnout.agents.fields import Document
 from turnout.attempt.context import DEADLINE, INTERRUPTED, Context, Ending, Notice, Printed, Pulse, Sign
 from turnout.attempt.deadlines import Deadlines
 from turnout.attempt.login import Login
+from turnout.attempt.overrun import Overrun
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.verdict import verdict_on
 from turnout.base import awake
 from turnout.base.buffers import LineSplitter
-from turnout.base.process import STDOUT, Child
+from turnout.base.process import STDOUT
 from turnout.base.times import parse_moment
 
 _SECONDS_BETWEEN_LOOKS, _LONGEST_PAUSE = 0.3, 10.0
@@ -32,14 +33,20 @@ _CHUNK_BYTES, _MOST_CHUNKS = 1024 * 1024, 16
 class SessionFile:
     """Reads the records that a CLI adds to its session file as it runs. A missing or unreadable file has none."""
 
-    def __init__(self, place: Callable[[str], tuple[Path, str]]) -> None:
+    def __init__(self, place: Callable[[str], tuple[Path, str]], since: float | None = None) -> None:
         self._place = place
-        self._since = time.time()  # a resumed session holds older records
+        self._others: dict[str, SessionFile] = {}
+        self._since = since or time.time()  # a resumed session holds older records
         self._file: Path | None = None
-        self._lines = LineSplitter()
+        self._lines, self._made_at = LineSplitter(), time.time()
         self._offset, self._next_look = 0, 0.0
         self._waiting: deque[list[Document]] = deque()
         self.foresee: Callable[[Document], None] = lambda _: None  # is shown each record as soon as it is read
+
+    def of_subagent(self, session: str) -> "SessionFile":
+        if session not in self._others:
+            self._others[session] = SessionFile(self._place, self._since)
+        return self._others[session]
 
     def look_ahead(self, session: str) -> None:
         """Read what is new, so that it can be foreseen. `new_batches` gives it later."""
@@ -63,7 +70,7 @@ class SessionFile:
             for record in self._waiting[-1]:
                 self.foresee(record)
         # Searching for the file costs more than reading it, and it may never appear. So search less and less often.
-        searching = 0 if self._file else min((time.time() - self._since) / 20, _LONGEST_PAUSE)
+        searching = 0 if self._file else min((time.time() - self._made_at) / 20, _LONGEST_PAUSE)
         self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, searching)
 
     def _records_in(self, lines: Iterable[bytes]) -> Iterator[Document]:
@@ -94,13 +101,26 @@ _SHORTEST_TICK, _LONGEST_TICK, _LONGEST_REST = 0.1, 0.5, 2.0  # seconds
 _LONG_ABSENCE_SECONDS = 1.0
 
 
+class Watched(Protocol):
+    """A `Child`, or one turn of a child that lives through many."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def exit_code(self) -> int | None: ...
+    def read(self, timeout: float) -> Iterator[tuple[str, bytes]]: ...
+    def drain(self) -> Iterator[tuple[str, bytes]]: ...
+    def end(self, *, spare_daemons: bool) -> None: ...
+    def ending(self, first_signal: int, grace: float, *, tools_last: bool) -> Iterator[tuple[str, bytes]]: ...
+
+
 class Watch:
     """Feeds a running agent's output to its transcript, and ends the agent on a signal or a missed deadline."""
 
     def __init__(
         self,
         context: Context,
-        child: Child,
+        child: Watched,
         transcript: Transcript,
         session: SessionFile | None,
         has_fallback: Callable[[Verdict], bool],
@@ -118,6 +138,7 @@ class Watch:
         if session:
             session.foresee = transcript.output.reader.foresee
         self._usage: Usage | None = None  # the last in the session file
+        self._overrun = Overrun(transcript)
 
     def until_over(self, deadline: float) -> Generator[Sign, None, Ending]:
         """`deadline` is on the clock of `awake`."""
@@ -132,7 +153,7 @@ class Watch:
             if context.stop.signal:
                 yield from self._end(context.stop.signal, grace=5)
                 return Ending(Verdict(TASK_FAILED, message="interrupted"), cut_short=INTERRUPTED)
-            if awake.now() < deadline and not self._overdue():
+            if awake.now() < deadline and not self._overdue() and not self._at_the_ceiling():
                 continue
             # Judge only by all that has arrived, as the agent may have recovered or finished since we last looked.
             self._catch_up()
@@ -142,6 +163,10 @@ class Watch:
             if awake.now() >= deadline:
                 yield from self._end(signal.SIGTERM, grace=2)
                 return Ending(Verdict(TASK_FAILED, message="the run's deadline has passed"), cut_short=DEADLINE)
+            yield from self._news()
+            if ending := self._at_the_ceiling():
+                yield from self._end(signal.SIGTERM, grace=2, tools_last=True)
+                return ending
             if verdict := self._overdue():
                 verdict = verdict_on(transcript, 0, context.clock()) if verdict.kind == OK else verdict
                 yield from self._end(signal.SIGTERM, grace=1)
@@ -160,10 +185,13 @@ class Watch:
         child, context, listening = self._child, self._context, self._listening
         moment = listening.read()
         rest = min(self._pause(moment) / 4, context.settings.state.lease_seconds / 10, deadline - awake.now())
+        rest = min(rest, _SECONDS_BETWEEN_LOOKS) if context.ceiling else rest  # a session file may tell of spend
         tick = min(max(rest / 2, _SHORTEST_TICK), _LONGEST_TICK)
         last_tick = moment + min(rest, _LONGEST_REST) - tick
         while True:
             arrived = list(child.read(tick))
+            if context.meanwhile():
+                self._deadlines.excuse(listening.read(excused=tick - _SHORTEST_TICK))
             is_due = listening.read(excused=tick - _SHORTEST_TICK) > last_tick
             if arrived or is_due or context.stop.signal or child.exit_code is not None:
                 return arrived
@@ -171,10 +199,10 @@ class Watch:
     def _pause(self, moment: float) -> float:
         return self._deadlines.seconds_between_looks(moment, is_urgent=self._login.is_waiting)
 
-    def _end(self, signal_number: int, grace: float) -> Iterator[Sign]:
+    def _end(self, signal_number: int, grace: float, *, tools_last: bool = False) -> Iterator[Sign]:
         """What the agent says on its way out still counts, except that a tool has failed: we may have ended that."""
         yield from self._news()
-        for arrived in self._child.ending(signal_number, grace):
+        for arrived in self._child.ending(signal_number, grace, tools_last=tools_last):
             self._take(*arrived)
             yield from filterfalse(_is_a_failed_tool, self._news())
         self._take_the_rest()
@@ -186,8 +214,15 @@ class Watch:
         self._follow_session(at_the_end=True)
 
     def _news(self) -> list[Sign]:
-        signs, self._signs = self._signs, []
+        """The replies come first, as a CLI's totals include them."""
+        reader = self._transcript.output.reader
+        self._overrun.note(reader.replies)
+        signs, self._signs, reader.replies = [*reader.replies, *self._signs], [], []
         return signs
+
+    def _at_the_ceiling(self) -> Ending | None:
+        ending = self._context.ceiling() if self._context.ceiling else None
+        return ending if ending and self._overrun.must_end(self._listening.read()) else None
 
     def _overdue(self) -> Verdict | None:
         moment = self._listening.read()
@@ -236,6 +271,17 @@ class Watch:
             failures = [self._take_record(record) for record in records]
             if not (failures and all(failures)):
                 self._deadlines.note_life(self._listening.read())
+        if self._session:
+            self._follow_subagents(self._session, at_once=at_once or at_the_end)
+
+    def _follow_subagents(self, file: SessionFile, *, at_once: bool) -> None:
+        """Only for what they use. One may start another, so the list grows as it is read."""
+        reader, followed = self._transcript.output.reader, {self._transcript.session}
+        while waiting := [each for each in reader.other_sessions if each not in followed]:
+            followed.update(waiting)
+            for session in waiting:
+                for record in chain.from_iterable(file.of_subagent(session).new_batches(session, at_once=at_once)):
+                    reader.subagent_record(session, record)
 
     def _take_record(self, record: Document) -> bool:
         """Returns whether it records a failed request: an error, or a count of tokens that has not risen."""
@@ -264,12 +310,13 @@ class Watch:
         if is_streaming:
             deadlines.last_output = moment
             if not self._transcript.has_ended:
-                deadlines.note(self._transcript.take([Activity()], self._context.clock()), moment)
+                self._note(self._transcript.take([Activity()], self._context.clock()))
 
     def _note(self, events: Iterable[Event]) -> None:
         transcript = self._transcript
         self._deadlines.note(events, self._listening.read())
         self._signs += events
+        self._overrun.note(events)
         kind = transcript.warning.kind if transcript.warning and not transcript.failure else None
         if kind in FAILURES and kind != self._announced:
             does = "is retrying" if transcript.adapter.speaks else "reports"

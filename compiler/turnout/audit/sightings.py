@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from turnout.agents.failures import FAILURES, OK, UNRECOGNISED
+from turnout.agents.failures import FAILURES, OK, THRIFT, UNFIT, UNRECOGNISED
 from turnout.audit import receipts, records, replay
 from turnout.audit.findings import Finding, Findings
 from turnout.audit.key import UnusableKey
@@ -117,8 +117,10 @@ class Observer:
         sightings = []
         for position, element, probe in zip(positions, inputs.elements, details["probe_results"], strict=True):
             name, presumed = (element.adapter, element.model), element.probe_kind == PROBES_DISABLED
-            if probe.get("cause") == UNRECOGNISED:
+            if probe.get("cause") in (UNFIT, UNRECOGNISED):
                 continue  # one job avoided it, which says nothing of its health
+            if probe.get("cause") in THRIFT:
+                continue  # the provider would have served it
             if not probe["healthy"]:
                 cause, detail = str(probe.get("cause") or "probe_failed"), str(probe.get("detail", ""))
                 passed_over = chosen is None or position < chosen

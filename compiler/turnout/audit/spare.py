@@ -113,7 +113,7 @@ class Spare:
             files.link_or_copy(Path(kept.path), target)
             if own and Path(own.path) != target:
                 os.unlink(own.path)
-        else:
+        else:  # neither file holds all of the other's records, so both are kept
             aside = self._home / "replaced" / f"{os.urandom(4).hex()}-{os.path.basename(kept.path)}"
             aside.parent.mkdir(exist_ok=True)
             os.rename(kept.path, aside)

@@ -20,7 +20,7 @@ UP, HELD, BENCHED, DUE, ON_TRIAL = "up", "held", "benched", "due", "on_trial"
 
 CLOCK_TOLERANCE = MINUTE  # an entry that is dated further ahead was written by a wrong clock
 LONGEST_WITHOUT_TRIAL = HOUR
-LONGEST_STATED_COOLDOWN = 35 * DAY
+LONGEST_STATED_COOLDOWN = 35 * DAY  # covers a monthly quota, and bounds a reset time that was misread
 MEMORY = DAY  # how long an entry is kept after it ends, to count strikes and to recognise late reports
 # The most successes kept in each realm. Without a limit, every key and PATH that worked would leave entries for a day.
 _MOST_SUCCESSES = 64

@@ -1,9 +1,9 @@
-"""One key on a Redis or Valkey server: reading it with the server's time, and changing it atomically."""
+"""A fleet's keys on a Redis or Valkey server: reading them with the server's time, and changing them atomically."""
 
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -28,7 +28,7 @@ class ServerDown(Exception):
 
 
 class Server:
-    """The client for the key in which a fleet keeps its health."""
+    """The client for the key in which a fleet keeps its health, and for the others of its namespace."""
 
     def __init__(self, url: str, namespace: str, timeout: float) -> None:
         try:
@@ -41,7 +41,8 @@ class Server:
                 "  Install Turnout with its extra, turnout[redis], or run: pip install redis"
             ) from None
         self._redis, self._timeout = redis, timeout
-        self._key = f"turnout:{namespace}:health"
+        self._prefix = f"turnout:{namespace}:"
+        self._key = f"{self._prefix}health"
         self._pending_key = f"{self._key}:pending"
         self._decoded: tuple[bytes | None, State] = None, {}
         # Telling the server the client's name and version would cost each new connection a round trip or two.
@@ -92,6 +93,40 @@ class Server:
                     after = future.merge(after, self._decode_pending(pending, now), now)
                     if self._commit(client.connection, after, now, empties_pending=len(pending) > _MOST_PENDING_BYTES):
                         return after
+        except (self._redis.RedisError, OSError) as error:
+            raise self._down(error) from None
+        raise ServerDown("too many hosts are writing at once")
+
+    def get(self, names: Sequence[str]) -> tuple[list[bytes | None], float]:
+        """The values of other keys, and the server's time, in one round trip."""
+        pipeline = self._client.pipeline(transaction=False).time()
+        for name in names:
+            pipeline.get(self._prefix + name)
+        try:
+            clock, *values = pipeline.execute()
+        except (self._redis.RedisError, OSError) as error:
+            raise self._down(error) from None
+        return values, clock[0] + clock[1] / 1e6
+
+    def put(self, name: str, value: bytes, seconds: int) -> None:
+        try:
+            self._client.set(self._prefix + name, value, ex=seconds)
+        except (self._redis.RedisError, OSError) as error:
+            raise self._down(error) from None
+
+    def change(self, name: str, change: Callable[[bytes | None, float], bytes | None], seconds: int) -> None:
+        """Apply `change(value, now)` to another key atomically. It may be called more than once."""
+        key, deadline = self._prefix + name, time.monotonic() + 20 * self._timeout
+        try:
+            with self._client.client() as client:
+                while time.monotonic() < deadline:
+                    reads = [("UNWATCH",), ("WATCH", key), ("GET", key), ("TIME",)]
+                    _, _, before, clock = self._exchange(client.connection, reads, optional=[])
+                    if (after := change(before, int(clock[0]) + int(clock[1]) / 1e6)) == before:
+                        return
+                    writes = [("MULTI",), ("SET", key, after, "EX", seconds), ("EXEC",)]
+                    if self._exchange(client.connection, writes, optional=[])[-1] is not None:
+                        return
         except (self._redis.RedisError, OSError) as error:
             raise self._down(error) from None
         raise ServerDown("too many hosts are writing at once")

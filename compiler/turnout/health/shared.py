@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from turnout.agents.failures import HOLD
 from turnout.base import files
@@ -58,6 +58,8 @@ class Uploads:
             return {}
 
 
+T = TypeVar("T")
+
 RETRY_SECONDS = 5.0
 _SKEW_TOLERANCE = 0.05
 _TIMEOUTS_TO_WAIT_FOR_A_TURN = 10
@@ -93,7 +95,7 @@ class SharedStore:
         self, local: LocalStore, url: str, namespace: str, timeout: float, clock: Callable[[], float], insist: bool
     ) -> None:
         self._local, self._clock, self._timeout, self._insist = local, clock, timeout, insist
-        self._server = Server(url, namespace, timeout)
+        self.server = Server(url, namespace, timeout)
         address = hashlib.sha256(url.rpartition("@")[2].partition("?")[0].encode(errors="replace"))
         self._link_path = local.folder / f"link-1-{address.hexdigest()[:16]}.json"
         self._link = _Link()
@@ -106,7 +108,7 @@ class SharedStore:
         if self._may_try(link):
             started = time.monotonic()
             try:
-                remote, now = self._server.read()
+                remote, now = self.server.read()
             except ServerDown as error:
                 link = self._failed(link, error)
             else:
@@ -141,7 +143,7 @@ class SharedStore:
                 return _of_the_fleet(state)
 
             try:
-                self._uploads.note(self._server.update(merged_change))
+                self._uploads.note(self.server.update(merged_change))
             except ServerDown as error:
                 return self._alone(change, self._failed(link, error), known)
             try:
@@ -156,7 +158,7 @@ class SharedStore:
         if not self._may_try(link):
             return self._alone(change, link)
         try:
-            remote, now = self._server.read()
+            remote, now = self.server.read()
         except ServerDown as error:
             return self._alone(change, self._failed(link, error))
         result = self._local.update(change, now - self._clock(), remote)
@@ -164,6 +166,29 @@ class SharedStore:
         news = {key: entry for key, entry in ours.items() if remote.get(key) != entry}
         link = self._send(news, result.now, link) if news else self._recovered(link)
         return result._replace(shared=DEGRADED if link.trouble else CONNECTED, trouble=link.trouble)
+
+    def if_up(self, call: Callable[[Server, float], T]) -> T | None:
+        """`call(server, now)`, for what a job can do without. None if the server cannot be used."""
+        link = self._load_link()
+        try:
+            return call(self.server, self._clock() + link.skew) if self._may_try(link) else None
+        except ServerDown as error:
+            self._failed(link, error)
+            return None
+
+    def skew(self) -> float:
+        return self._load_link().skew
+
+    def change(self, name: str, change: Callable[[bytes | None, float], bytes | None], seconds: int) -> None:
+        """As the server's own `change`, but it raises StateError."""
+
+        def changed(server: Server, _: float) -> bool:
+            server.change(name, change, seconds)
+            return True
+
+        if not self.if_up(changed):
+            raise StateError("the shared state server cannot be used")
+        self._recovered(self._load_link())
 
     def _reconcile(self, local: State, remote: State, now: float, link: _Link) -> Snapshot:
         last = self._agreed
@@ -194,7 +219,7 @@ class SharedStore:
             return _of_the_fleet(future.merge(self._local.load(), remote, now))
 
         try:
-            self._uploads.note(self._server.update(merged, only_merges=True))
+            self._uploads.note(self.server.update(merged, only_merges=True))
         except ServerDown as error:
             return self._failed(link, error)
         return self._recovered(link)

@@ -10,7 +10,7 @@ from typing import Any
 from turnout.agents.adapters import PATH_PROBE
 from turnout.audit.receipts import ReceiptForm
 from turnout.base.times import rfc3339_or_none
-from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
+from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError, Unavailable
 from turnout.health import headroom, machine
 from turnout.health.fingerprints import Environment
 from turnout.health.machine import Lease, State
@@ -78,7 +78,7 @@ class Dispatcher:
         ):
             chain = self.table.resolve(role)
             if isinstance(chain, Fixed):
-                return _fixed_route(role, chain, "")
+                return self._fixed_route(role, chain, "")
             known = self._survey(chain, role, self._clock(), {})
         if route := known.plan.route:
             return route
@@ -105,7 +105,7 @@ class Dispatcher:
         ):
             chain = self.table.resolve(role)
             if isinstance(chain, Fixed):
-                return _fixed_route(role, chain, task_id), None
+                return self._fixed_route(role, chain, task_id), None
             known = self._survey(chain, role, now, avoid or {})
         lease = None
         if known.plan.is_trial:
@@ -150,7 +150,7 @@ class Dispatcher:
         plan = self._decide(chain, role, probed, snapshot, avoid, environment)
         down = {key: entry for key, entry in snapshot.state.items() if entry.cause}
         is_anybodys = all(each.probe_kind in (PATH_PROBE, EXTERNAL) for each in chain.elements)
-        is_anybodys &= not any(
+        is_anybodys &= not health.caps_any and not any(
             key.fingerprint and key.adapter == each.adapter for key in down for each in chain.elements
         )
         changes = [entry.next_change(now) for entry in down.values()]
@@ -201,6 +201,14 @@ class Dispatcher:
         claimed = replace(known, plan=plan, form=None, shared=after.shared if after else known.shared)
         return claimed, token if after and plan.is_trial else None
 
+    def _fixed_route(self, role: str, fixed: Fixed, task_id: str) -> Route:
+        """It has no health, but it has its adapter's daily limit."""
+        adapter, model = fixed.adapter, fixed.model or ""
+        if self.health.caps_any and adapter and (capped := self.health.capped(adapter, model)):
+            down = Unavailable(adapter, model, str(capped.cause), capped.detail, capped.retry_at)
+            raise NoHealthyProvider(role, [down], "")
+        return Route(role, role, fixed.adapter, fixed.model, None, None, FIXED_REASON, None, task_id)
+
     def _refuse(self, plan: Plan, task_id: str, now: float) -> NoHealthyProvider:
         refusal = plan.refusal()
         self.health.notifier.send("refused", now, task_id=task_id, **describe_refusal(refusal))
@@ -215,10 +223,6 @@ def describe_refusal(refusal: NoHealthyProvider) -> dict[str, Any]:
         "retry_at": rfc3339_or_none(refusal.retry_at),
         "elements": [{**vars(each), "retry_at": rfc3339_or_none(each.retry_at)} for each in refusal.elements],
     }
-
-
-def _fixed_route(role: str, fixed: Fixed, task_id: str) -> Route:
-    return Route(role, role, fixed.adapter, fixed.model, None, None, FIXED_REASON, None, task_id)
 
 
 def refuse_long_names(role: str, task_id: str) -> None:

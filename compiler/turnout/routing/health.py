@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from turnout.agents.adapters import Adapters
 from turnout.agents.events import Headroom
@@ -14,15 +15,20 @@ from turnout.base.log import warn
 from turnout.base.times import MINUTE, rfc3339
 from turnout.errors import StateError
 from turnout.health import headroom, machine, status
-from turnout.health.fingerprints import Environment, Environments, Fingerprints
+from turnout.health.fingerprints import Environment, Environments, Fingerprints, digest
 from turnout.health.keys import ACCOUNT, TRAITS, Key, Target
 from turnout.health.local import LocalStore
 from turnout.health.machine import Lease, State
 from turnout.health.probes import ExternalProbe, ProbeCache, Probes, Result
+from turnout.health.spend import Ledger
 from turnout.health.status import Cooldown, Status
 from turnout.health.store import Change, Snapshot, Store
 from turnout.routing.notify import Notifier
+from turnout.routing.plan import Route
 from turnout.table.model import Element, Table
+
+if TYPE_CHECKING:
+    from turnout.health.shared import SharedStore
 
 
 class Health:
@@ -47,6 +53,7 @@ class Health:
         self.lease_seconds = settings.lease_seconds
         self.adapters = Adapters(table.settings.adapters)
         self.spares_any = self.adapters.spares_any()
+        self.caps_any = self.adapters.caps_any()
         self.notifier = Notifier(table.settings.notify, project)
         ttl, cache = table.probe_ttl_minutes * MINUTE, ProbeCache(folder / "probes")
         self._namespace, self.external_probe = namespace, probe
@@ -54,12 +61,14 @@ class Health:
         self.probes = Probes(self.adapters, project, ttl, cache, self._fingerprints, probe, self._probe_changed)
         self.local = LocalStore(folder, clock)
         self.store: Store = self.local
+        self.fleet: SharedStore | None = None
         self._last_read: tuple[State, State] = {}, {}
         url = os.environ.get("TURNOUT_STATE_URL", "").strip()
         if url := url or secrets.expand(settings.url, os.environ, "turnout.state.url").strip():
-            from turnout.health.shared import SharedStore
+            from turnout.health import shared
 
-            self.store = SharedStore(self.local, url, namespace, settings.timeout_seconds, clock, insist=for_operator)
+            timeout = settings.timeout_seconds
+            self.store = self.fleet = shared.SharedStore(self.local, url, namespace, timeout, clock, for_operator)
 
     def for_job(self, environ: Mapping[str, str]) -> "Health":
         """A view of the same store, for one job that has an environment of its own."""
@@ -85,6 +94,11 @@ class Health:
         environment = self.environments.at(routed_at, self.clock())
         return self._fingerprints.target(adapter, model, environment, traits)
 
+    def account(self, route: Route) -> str:
+        """16 hex digits that are equal for the jobs which share an account, on every host."""
+        target = self.target(str(route.adapter), route.model or "", [ACCOUNT])
+        return digest([target.adapter, target.vendor, target.fingerprints[ACCOUNT]], ())
+
     def own_target(self, element: Element, snapshot: Snapshot, environment: Environment | None = None) -> Target:
         """The element with only the fingerprints that this snapshot's cooldowns need: none for a healthy adapter."""
         state, now = snapshot.state, snapshot.now
@@ -104,10 +118,25 @@ class Health:
         environment: Environment | None = None,
     ) -> list[Status]:
         snapshot = snapshot if self.probing else status.holds_only(snapshot)
-        return [
+        found = [
             status.status_of(self.own_target(each, snapshot, environment), result, self.probes.ttl, snapshot)
             for each, result in zip(elements, probed, strict=True)
         ]
+        for index, each in enumerate(elements if self.caps_any else ()):
+            if found[index].healthy or found[index].next_chance:  # a cooldown may end long before the limit does
+                capped = self.capped(each.adapter, each.model, environment)
+                if capped and (capped.next_chance or 0) > (found[index].next_chance or 0):
+                    found[index] = capped
+        return found
+
+    def capped(self, adapter: str, model: str, environment: Environment | None = None) -> Status | None:
+        """The status that its `daily_usd` gives an element, even with probes off. None if it may take a job."""
+        limit = self.adapters[adapter].daily_usd
+        return self.ledger(adapter, model, environment).add().status(limit, self.clock()) if limit else None
+
+    def ledger(self, adapter: str, model: str, environment: Environment | None = None) -> Ledger:
+        target = self._fingerprints.target(adapter, model, environment or self.environment(), [ACCOUNT])
+        return Ledger(self.local.folder, digest([adapter, target.fingerprints[ACCOUNT]], ()), self.clock, self.fleet)
 
     def shortages(
         self, elements: Sequence[Element], snapshot: Snapshot, environment: Environment | None = None

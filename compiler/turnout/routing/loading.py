@@ -24,8 +24,16 @@ def read_table(path: Path) -> Table:
     return codec.parse(data, str(path))
 
 
-def opened(path: Path, *, is_a_table: bool) -> tuple[Table, Path]:
-    """The table that a file stands for, and its project."""
+def opened(path: Path, *, is_a_table: bool, chain: str = "") -> tuple[Table, Path]:
+    """The table that a file stands for, and its project.
+
+    A `chain` takes the place of the file's own. With one, `path` may be the folder of a project that has no policy.
+    """
+    if chain:
+        from turnout.policy.given_chain import with_chain
+
+        table, project = (Table.empty(), path) if os.path.isdir(path) else opened(path, is_a_table=is_a_table)
+        return with_chain(table, chain), project
     if is_a_table:
         return read_table(path), places.project_of_table(path)
     return table_for(path), places.project_of_config(path)
