@@ -69,8 +69,12 @@ def test_usage_is_the_sum_of_what_is_known(store):
         ]:
             writer.add(event)
     job = store.read("t")
-    assert [each.usage for each in job.attempts] == [Usage(10, 2), Usage(), Usage(7)]
-    assert (job.usage, job.attempts[2].session_id) == (Usage(17, 2), "s")
+    assert [each.usage for each in job.attempts] == [
+        Usage(10, 2, unpriced_tokens=12),
+        Usage(),
+        Usage(7, unpriced_tokens=7),
+    ]
+    assert (job.usage, job.attempts[2].session_id) == (Usage(17, 2, unpriced_tokens=19), "s")
 
 
 def test_secrets_are_redacted_everywhere_but_in_the_prompt_that_agents_get(site, store):
@@ -89,8 +93,8 @@ def test_secrets_are_redacted_everywhere_but_in_the_prompt_that_agents_get(site,
     writer.add(Examined(text, Check(("curl", text), False, 1, text)))
     finish(writer, "task_failed", answer=text, error=text)
     job = store.read("t")
-    assert (job.request.prompt, job.shown_prompt) == (f"use {SECRET}", "use [redacted]")
-    assert job.answer == kept(store, events.Text)[0].text == "harmless [redacted] [redacted] [redacted]"
+    assert (job.request.prompt, job.turn.shown_prompt) == (f"use {SECRET}", "use [redacted]")
+    assert job.turn.answer == kept(store, events.Text)[0].text == "harmless [redacted] [redacted] [redacted]"
     assert SECRET not in repr(replace(job, request=None))
     assert [each for each in (b"the-other", b"sk-aaa", b"letmein") if each in site.stored_bytes()] == []
 
@@ -156,4 +160,4 @@ def test_text_that_is_not_unicode_is_kept(store):
     odd = "caf\udce9 \0"
     finish(create(prompt=odd, task_id=odd, role=odd, folder=Path("/caf\udce9")), "dirty", answer=odd)
     job = store.read(odd)
-    assert (*job.request[:4], job.answer) == (odd, odd, Path("/caf\udce9"), odd, odd)
+    assert (*job.request[:4], job.turn.answer) == (odd, odd, Path("/caf\udce9"), odd, odd)

@@ -1,5 +1,6 @@
 """Who owns a job, what survives its owner, what a failing disk costs, and when a record goes."""
 
+import json
 import os
 import random
 import shutil
@@ -20,7 +21,7 @@ from turnout.errors import ConfigError
 from turnout.records import database, mirror
 from turnout.records.listing import list_jobs, tally
 from turnout.records.record import Changed, Launching
-from turnout.records.request import Options
+from turnout.records.request import Options, Source
 from turnout.records.results import Usage
 from turnout.records.store import JobStore
 
@@ -109,7 +110,7 @@ sys.stdin.read()
     assert (store.read("t").state, list_jobs(store).states) == ("interrupted", {"interrupted": 1})
     with taken_over(store) as writer:
         (attempt,) = writer.record.attempts
-        assert (attempt.kind, attempt.usage, attempt.events[1].output) == (None, Usage(7), "applied")
+        assert (attempt.kind, attempt.usage, attempt.events[1].output) == (None, Usage(7, unpriced_tokens=7), "applied")
         writer.add(Launching("codex", None))
         assert (len(store.read("t").attempts), store.read("t").state) == (2, "running")
 
@@ -200,7 +201,7 @@ def test_a_job_that_is_taken_over_keeps_its_request_and_loses_its_result(store):
     finish(create(prompt="old"), "deadline")
     finish(create(prompt="first", options=Options("strict", wait=5)), "no_healthy_provider", error="All down")
     writer, job = taken_over(store), store.read("t")
-    assert (job.request.prompt, job.request.options, job.error) == ("first", Options("strict"), None)
+    assert (job.request.prompt, job.request.options, job.turn.error) == ("first", Options("strict"), None)
     finish(writer, "ok")
     with pytest.raises(ConfigError, match="is finished"):
         taken_over(store)
@@ -229,7 +230,7 @@ def whole_job(writer):
         run_command(writer, f"step {number}")
     end_attempt(writer, "ok")
     finish(writer, "ok", answer="Done")
-    assert (len(writer.record.attempts[-1].events), writer.record.answer) == (40, "Done")
+    assert (len(writer.record.attempts[-1].events), writer.record.turn.answer) == (40, "Done")
 
 
 @pytest.mark.parametrize("damage", ["not a folder", "not a database", "newer", "removed", "emptied"])
@@ -352,3 +353,60 @@ def test_an_expired_job_that_is_still_to_be_removed_is_not_shown(store, file, mo
             with pytest.raises(ConfigError, match="has no job"):
                 store.read(name)
         assert sql(file, "SELECT count(*) FROM jobs") == [(4,)]
+
+
+def test_a_new_turn_renews_a_record_and_all_its_prompts_go_with_it(site, store, monkeypatch):
+    finish(create(keep_days=1), "ok")
+    later(monkeypatch, 0.9)
+    finish(taken_over(store, prompt="the second prompt"), "ok", answer="the second answer")
+    later(monkeypatch, 0.9)
+    assert [each.prompt for each in store.read("t").turns] == ["Fix it", "the second prompt"]
+    later(monkeypatch, 0.2)
+    with pytest.raises(ConfigError, match="has no job"):
+        taken_over(store, prompt="too late")
+    store.tidy()
+    assert b"the second" not in site.stored_bytes()
+
+
+def test_the_time_between_turns_does_not_count_as_work(site, store, monkeypatch):
+    finish(create(), "ok")
+    later(monkeypatch, 3)
+    writer = taken_over(store, prompt="Again")
+    later(monkeypatch, 0.25)
+    finish(writer, "ok")
+    assert " 6h" in site.run("jobs").stdout
+    assert "Took: 6h" in site.run("show", "t").stdout
+
+
+def test_a_turn_that_never_reached_the_store_leaves_the_job_finished(store, monkeypatch):
+    def fail(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    finish(create(), "ok", answer="Done")
+    with monkeypatch.context() as full:
+        full.setattr(mirror.Mirror, "_write", fail)
+        finish(taken_over(store, prompt="Again"), "deadline")
+    assert (store.read("t").state, store.read("t").turn.answer) == ("ok", "Done")
+    with pytest.raises(ConfigError, match="is finished"):
+        taken_over(store)
+
+
+def test_a_record_has_the_lowest_format_that_holds_it_and_a_later_format_is_refused(store, file):
+    """The releases that know only format 1 refuse a record with no `options`."""
+    for task, changes in [
+        ("plain", {}),
+        ("turns", {}),
+        ("grant", {"options": Options(grant={"permissions": "read"}, own_args={"claude": ["a secret"]})}),
+        ("chain", {"source": Source(Path.cwd(), chain="claude/opus")}),
+    ]:
+        finish(create(task_id=task, **changes), "ok")
+    finish(taken_over(store, "turns", prompt="Again"), "ok")
+    requests = [json.loads(body) for (body,) in sql(file, "SELECT body FROM parts WHERE kind = 'request'")]
+    assert [each["task_id"] for each in requests if "options" in each] == ["plain"]
+    assert store.read("grant").request.options == Options(grant={"permissions": "read"})
+    assert store.read("chain").request.source == Source(Path.cwd(), chain="claude/opus")
+    database.close()
+    sql(file, """UPDATE parts SET body = replace(body, '"format":2', '"format":3')""")
+    with pytest.raises(ConfigError, match="Upgrade Turnout"):
+        store.read("turns")
+    assert (store.read("plain").state, list_jobs(store).states) == ("ok", {"ok": 4})

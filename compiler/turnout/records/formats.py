@@ -1,24 +1,29 @@
 """A record as JSON: the parts that the store holds, and the documents that `show --json` prints. No I/O.
 
-No other code knows how a record is spelt on disk.
+No other code knows how a record is spelt on disk. Each record has a format of its own, the lowest that can hold it,
+because projects with different releases of Turnout share one store. Format 2 added later turns, `grant`, `chain`
+and `budget_usd`.
 """
 
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnout.agents import events
 from turnout.agents.events import Complaint, Event, Step, Window
 from turnout.base.times import rfc3339
-from turnout.records.record import AttemptRecord, Moment, Record
+from turnout.records.record import AttemptRecord, Moment, Record, Turn, certain_changes
 from turnout.records.request import KEPT, Options, Request, Source
-from turnout.records.results import Attempt, Check, Denial, Usage, total
+from turnout.records.results import REPORTED, Attempt, Check, Denial, Usage, total, with_estimate
 from turnout.table.settings import FULL
 
-PROMPT, REQUEST, ATTEMPT, EVENT, RESULT = "prompt", "request", "attempt", "event", "result"
+FORMAT = 2
+REQUEST, ATTEMPT, EVENT = "request", "attempt", "event"
+PROMPT, TURN, RESULT = "prompt", "turn", "result"  # numbered by turn, from 0. The first has its TURN in the REQUEST
 OVERDUE = "overdue"  # a part whose number is the time at which an unfinished job was first seen to have expired
+ESTIMATE = ("priced_usd", "unpriced_tokens")
 
 Json = dict[str, Any]
 Key = tuple[str, int]  # a kind of part, and its number among those of its kind
@@ -45,6 +50,19 @@ _AT_THE_TOP |= {"started_at", "dropped_events", "dropped_commands"}
 _BLANK = vars(AttemptRecord(0, "", None))
 
 
+class TooNew(Exception):
+    """A later release wrote this record."""
+
+
+class Outline(NamedTuple):
+    """What a list of jobs shows of one, besides its row."""
+
+    first_prompt: str = ""
+    turns: int = 1
+    attempts_before: int = 0  # the latest turn
+    pauses: float = 0
+
+
 def compact(body: Json) -> str:
     return json.dumps(body, separators=(",", ":"), default=vars)
 
@@ -54,11 +72,25 @@ def request_part(record: Record) -> Json:
     options = {name: value for name in KEPT if (value := getattr(request.options, name)) is not None}
     if source:
         options["table" if source.is_a_table else "config"] = str(source.path)
+    if source and source.chain:
+        options["chain"] = source.chain
+    options["level"] = record.level
+    # A release that knows only format 1 looks at no number. It refuses a record that lacks `options`.
+    is_plain = len(record.turns) == 1 and not options.keys() & {"grant", "chain", "budget_usd"}
     return {
-        **{name: getattr(record, name) for name in ("project", "started_at", "shown_prompt")},
+        **{name: getattr(record, name) for name in ("project", "started_at")},
+        "shown_prompt": record.turns[0].shown_prompt,
         **{name: str(getattr(request, name)) for name in ("folder", "role", "task_id")},
-        "options": options | {"level": record.level},
+        **({"options": options} if is_plain else {"format": FORMAT, "choices": options}),
     }
+
+
+def prompt_part(prompt: str) -> Json:
+    return {"prompt": prompt}
+
+
+def turn_part(turn: Turn) -> Json:
+    return {name: getattr(turn, name) for name in ("started_at", "first", "pause", "shown_prompt")}
 
 
 def attempt_part(attempt: AttemptRecord) -> Json:
@@ -66,51 +98,88 @@ def attempt_part(attempt: AttemptRecord) -> Json:
     facts = {name: value for name, value in given.items() if name not in _AT_THE_TOP and value != _BLANK[name]}
     if attempt.was_compared:
         facts["changed_files"] = attempt.changed_files
-    return {name: value for name, value in given.items() if name in _AT_THE_TOP} | {"facts": facts}
+    # A release that knows only format 1 takes a usage with any other key for damage.
+    if "session_usage" in facts:
+        facts["session_usage"] = _as_reported(attempt.session_usage)
+    if estimate := {name: value for name in ESTIMATE if (value := getattr(attempt.usage, name)) is not None}:
+        facts["estimate"] = estimate
+    top = {name: value for name, value in given.items() if name in _AT_THE_TOP}
+    return top | {"usage": _as_reported(attempt.usage), "facts": facts}
+
+
+def _as_reported(usage: Usage) -> Json:
+    return {name: getattr(usage, name) for name in REPORTED}
+
+
+def usage_from(attempt: Json) -> Usage:
+    """From an attempt's part."""
+    facts = attempt["facts"]
+    reported = total([Usage(**(attempt.get("usage") or facts.get("usage") or {}))])
+    return with_estimate(reported, *map(facts.get("estimate", {}).get, ESTIMATE))
 
 
 def event_part(attempt: int, moment: Moment) -> Json:
     return {"attempt": attempt, "at": moment.at, **event_to_json(moment.event)}
 
 
-def result_part(record: Record) -> Json:
-    return {name: getattr(record, name) for name in ("answer", "error", "changed_files", "check")}
+def result_part(record: Record, turn: Turn) -> Json | None:
+    """None while the turn has no result."""
+    result = {name: getattr(turn, name) for name in ("answer", "error", "check")}
+    if turn.outcome:
+        return result | {"outcome": turn.outcome}
+    return result | {"changed_files": record.changed_files} if record.run.finished else None
+
+
+def outline_from(bodies: Iterable[str]) -> Outline:
+    """From a job's REQUEST and its TURNs, in order. Raises as `record_from` does."""
+    request, *later = map(json.loads, bodies)
+    before, pauses = later[-1]["first"] if later else 0, sum(each["pause"] for each in later)
+    return Outline(str(request["shown_prompt"]), 1 + len(later), before, pauses)
 
 
 def record_from(job_id: str, state: str, updated_at: float, rows: Iterable[tuple[str, int, str]]) -> Record:
-    """Raises ValueError, LookupError, TypeError or AttributeError for a record that is damaged."""
+    """Raises TooNew, or ValueError, LookupError, TypeError or AttributeError for a record that is damaged."""
     parts = {(kind, number): json.loads(body) for kind, number, body in sorted(rows)}
-    stored, result = parts[REQUEST, 0], parts.get((RESULT, 0), {})
-    options = stored["options"]
+    stored = parts[REQUEST, 0]
+    if stored.get("format", 1) > FORMAT:
+        raise TooNew
+    options = stored["choices" if "format" in stored else "options"]
+    turns = [_turn(parts, number) for number in range(1 + sum(kind == TURN for kind, _ in parts))]
     path = options.get("table") or options.get("config")
     request = Request(
         stored["role"],
-        parts[PROMPT, 0]["prompt"],
+        turns[-1].prompt,
         Path(stored["folder"]),
         stored["task_id"],
-        Source(Path(path), "table" in options) if path else None,
+        Source(Path(path), "table" in options, options.get("chain", "")) if path else None,
         Options(**{name: options.get(name) for name in KEPT}),
     )
     level = options.get("level", FULL)
-    record = Record(job_id, request, stored["project"], level, stored["started_at"], updated_at, stored["shown_prompt"])
-    vars(record).update(result, state=state, check=_check(result.get("check")))
+    record = Record(job_id, request, stored["project"], level, stored["started_at"], updated_at, state, turns)
+    record.changed_files = parts.get((RESULT, len(turns) - 1), {}).get("changed_files")
     for (kind, number), body in parts.items():
         if kind == ATTEMPT:
-            record.attempts.append(_attempt(number, body))
+            record.attempts.append(attempt_from(number, body))
         elif kind == EVENT:
             record.attempts[body["attempt"] - 1].moments[number] = Moment(body["at"], event_from_json(body))
             record.last_moment = number
     return record
 
 
-def _attempt(number: int, body: Json) -> AttemptRecord:
+def _turn(parts: Mapping[Key, Json], number: int) -> Turn:
+    given = parts[TURN if number else REQUEST, number] | parts[PROMPT, number] | parts.get((RESULT, number), {})
+    given["check"] = _check(given.get("check"))
+    return Turn(**{each.name: given[each.name] for each in fields(Turn) if each.name in given})
+
+
+def attempt_from(number: int, body: Json) -> AttemptRecord:
     facts = body["facts"]
     given = {name: value for name, value in (facts | body).items() if name in _BLANK}
     check = _check(given.get("check"))
     has_failed_it = check and not check.passed and not (check.command and check.exit_code is None)
     given |= {
         "was_compared": "changed_files" in facts,
-        "usage": total([Usage(**(body.get("usage") or facts.get("usage") or {}))]),
+        "usage": usage_from(body),
         "session_usage": Usage(**given.get("session_usage", {})),
         "denied": tuple(Denial(each["tool"], each["subject"], each["fix"]) for each in given.get("denied", ())),
         "check": check,
@@ -167,11 +236,29 @@ def document(record: Record) -> Json:
         "folder": str(record.request.folder),
         "started_at": rfc3339(record.started_at),
         "updated_at": rfc3339(record.updated_at),
-        "prompt": record.shown_prompt,
-        **result_part(record),
-        "check": record.check and asdict(record.check),
+        "prompt": record.turns[0].shown_prompt,
+        **_result_document(record.turn),
+        "changed_files": record.changed_files,
         "usage": asdict(record.usage),
+        "turns": [_turn_document(record, number, *each) for number, each in enumerate(record.by_turn(), 1)],
         "attempts": list(map(_attempt_document, record.attempts)),
+    }
+
+
+def _result_document(turn: Turn) -> Json:
+    return {"answer": turn.answer, "error": turn.error, "check": turn.check and asdict(turn.check)}
+
+
+def _turn_document(record: Record, number: int, turn: Turn, attempts: list[AttemptRecord]) -> Json:
+    return {
+        "number": number,
+        "state": turn.outcome or record.state,
+        "started_at": rfc3339(turn.started_at),
+        "prompt": turn.shown_prompt,
+        **_result_document(turn),
+        "changed_files": certain_changes(attempts),
+        "usage": asdict(total(each.usage for each in attempts)),
+        "attempts": [each.number for each in attempts],
     }
 
 

@@ -43,8 +43,24 @@ def last_words(folder: str) -> dict[str, tuple[str, str]]:
     return {}
 
 
+def ask_to_stop(folder: str, job_id: str) -> None:
+    """Any byte in a job's lock file is the request. A signal would not do: one process may run many jobs."""
+    with suppress(FileNotFoundError):
+        os.truncate(_path(folder, job_id), 1)
+
+
+def is_asked_to_stop(folder: str, job_id: str) -> bool:
+    with suppress(OSError):
+        return os.path.getsize(_path(folder, job_id)) > 0
+    return False
+
+
+class TaskIsRunning(ConfigError):
+    pass
+
+
 class TaskLock:
-    """Keeps two runs of one task id apart, whatever the state of the job store. Raises ConfigError if it is held.
+    """Keeps two runs of one task id apart, whatever the state of the job store. Raises TaskIsRunning if it is held.
 
     It is taken in each of `folders` that can be written, so that one bad disk does not lift it. Its files hold the mark
     of the run's latest process, which stays behind if the run is killed.
@@ -64,7 +80,7 @@ class TaskLock:
                 self.marks_left.add(os.pread(held.descriptor, 64, 0).decode(errors="replace"))
             except BlockingIOError:
                 self.close()
-                raise ConfigError(
+                raise TaskIsRunning(
                     f"A job of the task {quoted(task_id)} is still running.\n"
                     "  Wait for it to end, or give this job another task id."
                 ) from None

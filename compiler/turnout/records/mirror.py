@@ -3,15 +3,17 @@
 import os
 import sqlite3
 import time
-from dataclasses import astuple
+from contextlib import suppress
+from operator import attrgetter
 
 from turnout.base import log
 from turnout.base.times import DAY
 from turnout.records import database, formats
 from turnout.records.database import Unusable, storable
-from turnout.records.formats import ATTEMPT, EVENT, PROMPT, REQUEST, RESULT, Json, Key
+from turnout.records.formats import ATTEMPT, EVENT, PROMPT, REQUEST, RESULT, TURN, Json, Key
 from turnout.records.locks import Ownership
 from turnout.records.record import Record
+from turnout.records.results import REPORTED
 
 _SECONDS_BETWEEN_RETRIES = 1.0
 _LAST_PATIENCE_SECONDS = 1.0
@@ -33,8 +35,10 @@ class Mirror:
     def open(self, folder: str, ownership: Ownership, new_in: str = "") -> None:
         """Until then it writes nothing. `new_in` is the project to file a new job under."""
         self._folder, self._ownership, self._new_in = folder, ownership, new_in
+        with suppress(OSError):
+            os.ftruncate(ownership.descriptor, 0)  # a run that was killed may have been asked to stop
         if new_in:
-            self.unsaved.add((PROMPT, 0))
+            self.unsaved |= {(REQUEST, 0), (PROMPT, 0)}
             self.save(durable=True)
 
     def save(self, *, durable: bool = False, last: bool = False) -> None:
@@ -88,7 +92,7 @@ class Mirror:
             )
         last = record.attempts[-1] if record.attempts else None
         agent = (storable(last.adapter), last.model and storable(last.model)) if last else (None, None)
-        expires_at, usage = now + self._keep_days * DAY, astuple(record.usage)
+        expires_at, usage = now + self._keep_days * DAY, attrgetter(*REPORTED)(record.usage)
         changed = connection.execute(
             "UPDATE jobs SET state = ?, updated_at = ?, expires_at = ?, attempts = ?, adapter = ?, model = ?,"
             " input_tokens = ?, output_tokens = ?, cost_usd = ? WHERE id = ?",
@@ -113,5 +117,7 @@ class Mirror:
         if kind == REQUEST:
             return formats.request_part(record)
         if kind == PROMPT:
-            return {"prompt": record.request.prompt}
-        return formats.result_part(record) if kind == RESULT and record.run.finished else None
+            return formats.prompt_part(record.turns[number].prompt)
+        if kind == TURN:
+            return formats.turn_part(record.turns[number])
+        return formats.result_part(record, record.turns[number]) if kind == RESULT else None

@@ -11,7 +11,7 @@ from turnout.agents import events
 from turnout.agents.events import Session, ToolCall
 from turnout.attempt.context import Ending, Notice, Printed, Started
 from turnout.records.request import Options, Request, Source
-from turnout.records.results import Attempt, Check, Denial, Outcome, RunResult, Usage, total
+from turnout.records.results import REPORTED, Attempt, Check, Denial, Outcome, RunResult, Usage, total, with_estimate
 from turnout.table.settings import FROM_NARROWEST, FULL
 
 RUNNING, WAITING = ACTIVE = ("running", "waiting")  # the states of a job that has an owner. The others are outcomes
@@ -20,11 +20,24 @@ _MOST_DENIALS = 100
 
 
 class Resumed(NamedTuple):
-    """Another run has taken the job over. With `may_hand_over`, it lets another agent have the unfinished work."""
+    """Another run has taken the job over. With `may_hand_over`, it lets another agent have the unfinished work.
+
+    With a `prompt` it begins a new turn. That is one event, so that no kill can reopen a job and lose its prompt.
+    """
 
     options: Options
     source: Source | None
     may_hand_over: bool = False
+    prompt: str | None = None
+
+    def level_after(self, level: str | None) -> str | None:
+        """The most permissions that the job has now. Only whoever gives it a new prompt can ask for more."""
+        asked = self.options.permissions
+        return asked if asked and self.prompt is not None else min(level, asked or FULL, key=FROM_NARROWEST.index)
+
+    def request_after(self, request: Request) -> Request:
+        prompt = request.prompt if self.prompt is None else self.prompt
+        return request._replace(prompt=prompt, options=self.options.over(request.options), source=self.source)
 
 
 class Launching(NamedTuple):
@@ -42,6 +55,12 @@ class Launching(NamedTuple):
 
 class Denied(NamedTuple):
     denial: Denial
+
+
+class Metered(NamedTuple):
+    """All that the last attempt has used so far, with its subagents and its estimate."""
+
+    usage: Usage
 
 
 class Changed(NamedTuple):
@@ -106,6 +125,14 @@ class Waiting(NamedTuple):
     until: float
 
 
+class Queued(NamedTuple):
+    """The job waits for one of an account's `places`, or else `until` it may try a crowded account again."""
+
+    adapter: str
+    places: int | None = None
+    until: float | None = None
+
+
 class Finished(NamedTuple):
     """The run is over. It is a `setback` if the work or its check was at fault, so that a resume may well fail too."""
 
@@ -125,6 +152,7 @@ Event = (
     | Launching
     | Started
     | Denied
+    | Metered
     | Changed
     | Ended
     | Unshared
@@ -134,6 +162,7 @@ Event = (
     | CaughtUp
     | Refused
     | Waiting
+    | Queued
     | Finished
     | Notice
     | Printed
@@ -223,6 +252,11 @@ class Try(NamedTuple):
     ending: Ending
     at: float
 
+    @property
+    def counts(self) -> bool:
+        """A lost session or a crowd is no fault of the element, and does not use up the job's attempts."""
+        return not (self.ending.lost_session or self.ending.was_crowded_out)
+
 
 @dataclass
 class Run:
@@ -239,38 +273,66 @@ class Run:
     failed_checks: int = 0
     refusal: Refused | None = None
     session_before: Usage = Usage()  # noqa: RUF009 - frozen. What the running attempt's session had already used
+    is_metered: bool = False  # the running attempt is, so its CLI's totals no longer set its usage
     finished: Finished | None = None
+
+
+@dataclass
+class Turn:
+    """One prompt, and what came of it. It takes one run, or several if it is resumed."""
+
+    prompt: str = field(repr=False)  # for agents only, as it may hold a secret
+    started_at: float
+    first: int = 0  # how many attempts came before it
+    pause: float = 0  # the seconds for which the job had lain idle
+    shown_prompt: str = ""  # redacted and clipped
+
+    # Its last run's result, as it may be shown.
+    answer: str = ""
+    error: str | None = None
+    check: Check | None = None
+    outcome: str | None = None  # set when the next turn begins. Until then it is the job's state
 
 
 @dataclass
 class Record:
     id: str
-    request: Request
+    request: Request  # as it stands now, and so with the latest turn's prompt
     project: str
     level: str | None  # the permissions that the job began with. No resume gets more
     started_at: float
     updated_at: float = 0
-    shown_prompt: str = ""  # redacted and clipped
     state: str = RUNNING
+    turns: list[Turn] = field(default_factory=list)  # there is always one
     attempts: list[AttemptRecord] = field(default_factory=list)
     last_moment: int = 0  # the highest number of any
     run: Run = field(default_factory=Run)
+    changed_files: Sequence[str] | None = None  # by all its turns, as of the end of the last run
 
-    # The last run's result, as it may be shown.
-    answer: str = ""
-    error: str | None = None
-    changed_files: Sequence[str] | None = None
-    check: Check | None = None
+    def __post_init__(self) -> None:
+        self.turns = self.turns or [Turn(self.request.prompt, self.started_at)]
 
     @property
     def usage(self) -> Usage:
         return total(each.usage for each in self.attempts)
 
+    @property
+    def turn(self) -> Turn:
+        return self.turns[-1]
+
+    @property
+    def attempts_of_turn(self) -> list[AttemptRecord]:
+        return self.attempts[self.turn.first :]
+
+    def by_turn(self) -> list[tuple[Turn, list[AttemptRecord]]]:
+        ends = [*(each.first for each in self.turns[1:]), None]
+        return [(turn, self.attempts[turn.first : end]) for turn, end in zip(self.turns, ends, strict=True)]
+
     def add(self, event: Event, at: float = 0) -> None:
         run = self.run
         match event:
             case Resumed():
-                self._resume(event)
+                self._resume(event, at)
             case Launching():
                 self._begin_attempt(event, at)
             case Discarded(number, files, commits):
@@ -280,12 +342,12 @@ class Record:
                 self.state, run.is_behind, run.refusal = RUNNING, False, None
             case Refused():
                 run.refusal = event
-            case Waiting():
+            case Waiting() | Queued():
                 self.state = WAITING
             case Unshared():
                 run.health_knows = False
             case Finished():
-                self._finish(event)
+                self._finish(event, at)
             case _ if not isinstance(event, Notice | Printed):
                 self._add_to_attempt(self.attempts[-1], event, at)
 
@@ -301,26 +363,34 @@ class Record:
             error=finished.error,
             changed_files=tuple(failed or ()),
             retry_at=finished.retry_at,
-            check=self.check,
+            check=self.turn.check,
             output=finished.output,
             job_id=self.id,
             usage=self.usage,
             all_changed_files=None if self.changed_files is None else tuple(self.changed_files),
         )
 
-    def _resume(self, event: Resumed) -> None:
-        options = event.options.over(self.request.options)
-        self.request = self.request._replace(options=options, source=event.source)
-        self.level = min(self.level, options.permissions or FULL, key=FROM_NARROWEST.index)
-        self.state, self.answer, self.error, self.changed_files, self.check = RUNNING, "", None, None, None
+    def _resume(self, event: Resumed, at: float) -> None:
+        self.request, self.level = event.request_after(self.request), event.level_after(self.level)
+        if event.prompt is not None:
+            self._begin_turn(event.prompt, at)
+        self.state, self.changed_files = RUNNING, None
+        self.turn.answer, self.turn.error, self.turn.check = "", None, None
         answer = self.attempts[-1].answer if self.attempts else None
         self.run = Run(len(self.attempts), event.may_hand_over, bool(self.attempts), answer=answer)
+
+    def _begin_turn(self, prompt: str, at: float) -> None:
+        self.turn.outcome = Outcome.INTERRUPTED if self.state in ACTIVE else self.state
+        for last in self.attempts_of_turn[-1:]:  # it may have been killed in its check
+            self.turn.answer, last.answer = self.turn.answer or last.answer or "", None
+        self.turns.append(Turn(prompt, at, len(self.attempts), round(max(at - self.updated_at, 0), 3)))
 
     def _begin_attempt(self, event: Launching, at: float) -> None:
         run, given = self.run, event._asdict()
         earlier = given.pop("goes_on_from")
         run.session_before = self.attempts[earlier - 1].session_usage if earlier else Usage()
         run.answer = run.examined = run.refusal = None
+        run.is_metered = False
         given |= {"started_at": at, "resumed": bool(earlier), "session_usage": run.session_before}
         self.attempts.append(AttemptRecord(len(self.attempts) + 1, **given))
 
@@ -331,6 +401,8 @@ class Record:
             case Denied(denial):
                 if denial not in attempt.denied and len(attempt.denied) < _MOST_DENIALS:
                     attempt.denied = (*attempt.denied, denial)
+            case Metered(usage):
+                attempt.usage, self.run.is_metered = usage, True
             case Changed():
                 vars(attempt).update(event._asdict(), was_compared=True)
             case Ended():
@@ -349,8 +421,9 @@ class Record:
         if isinstance(event, Session):
             attempt.session_id = attempt.session_id or event.id[:200] or None
         elif isinstance(event, events.Usage):
-            attempt.usage = own_usage(event, self.run.session_before)
-            attempt.session_usage = total([self.run.session_before, attempt.usage])
+            own = own_usage(event, self.run.session_before)
+            attempt.usage = attempt.usage if self.run.is_metered else with_estimate(own)
+            attempt.session_usage = total([self.run.session_before, own])
 
     def _end_attempt(self, attempt: AttemptRecord, event: Ended, at: float) -> None:
         ending, verdict = event.ending, event.ending.verdict
@@ -369,17 +442,30 @@ class Record:
         if event.check and not (event.check.passed or event.was_cut_short):
             run.failed_checks, attempt.answer = run.failed_checks + 1, None
 
-    def _finish(self, event: Finished) -> None:
-        self.run.finished, self.state = event, event.outcome
-        self.answer, self.error, self.check = event.answer, event.error, event.check or self.run.last_check
-        # If Turnout was killed during an attempt, then what that one changed is only a guess.
-        saw_it_all = all(each.kind for each in self.attempts)
-        self.changed_files = standing_changes(self.attempts) if saw_it_all else None
-        for last in self.attempts[-1:]:
+    def _finish(self, event: Finished, at: float) -> None:
+        self.run.finished, self.state, self.updated_at, turn = event, event.outcome, at, self.turn
+        turn.answer, turn.error, turn.check = event.answer, event.error, event.check or self.run.last_check
+        self.changed_files = certain_changes(self.attempts)
+        for last in self.attempts_of_turn[-1:]:
             last.failed_runs += event.setback
             last.blocked |= event.outcome == Outcome.BLOCKED
             if event.outcome in (Outcome.OK, Outcome.BLOCKED):
                 last.answer = None
+
+
+class Effects(NamedTuple):
+    """How much a job has done, and how often it was refused. `files_changed` is None if there is no telling."""
+
+    files_changed: int | None = None
+    commits: int = 0
+    denials: int = 0
+
+
+def effects_of(attempts: Sequence[AttemptRecord]) -> Effects:
+    files = standing_changes(attempts)
+    commits = {commit for each in attempts for commit in each.commits if commit not in each.discarded_commits}
+    denials = sum(len(each.denied) for each in attempts)
+    return Effects(None if files is None else len({*files} - {HEAD}), len(commits), denials)
 
 
 def standing_changes(attempts: Sequence[AttemptRecord]) -> list[str] | None:
@@ -393,11 +479,16 @@ def standing_changes(attempts: Sequence[AttemptRecord]) -> list[str] | None:
     return sorted(found)
 
 
+def certain_changes(attempts: Sequence[AttemptRecord]) -> list[str] | None:
+    """The same, but None too if Turnout was killed during one of them, as what that one changed is only a guess."""
+    return standing_changes(attempts) if all(each.kind for each in attempts) else None
+
+
 def own_usage(reported: events.Usage, session_before: Usage) -> Usage:
     """An attempt's own share, where its CLI counts the whole session."""
     own = {}
-    for name, before in vars(session_before).items():
-        value = getattr(reported, name)
+    for name in REPORTED:
+        value, before = getattr(reported, name), getattr(session_before, name)
         # If the total has shrunk, the CLI has started counting again, as it does after a kill.
         is_cumulative = name in reported.cumulative and value is not None and value >= (before or 0)
         own[name] = value - (before or 0) if is_cumulative else value

@@ -63,7 +63,7 @@ class Clipper(secrets.Redactor):
         """As it may be kept and shown. A finished run's own answer stays whole, for the caller who asked for it."""
         match event:
             case Notice(text):
-                return Notice(self.redact(text))
+                return event._replace(text=self.redact(text))
             case Denied(denial):
                 return Denied(Denial(*(self.ends(each, LONGEST_FIELD) for each in vars(denial).values())))
             case Changed(files, deleted, commits):

@@ -1,5 +1,6 @@
 """All that the user asked for. Every way in builds a `Request`, and the record keeps it, so a resume forgets none."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,10 @@ class Options:
     # These two are for one run, and are not stored.
     wait: float = 0
     timeout: float | None = None
+    budget_usd: float | None = None  # for the whole job, in place of the role's
+    # These come from a program that was written for one CLI.
+    grant: Mapping[str, Any] | None = None  # what it gave its agent, in a role's keys. It is stored, so has no secret
+    own_args: Mapping[str, Sequence[str]] | None = None  # its own command line, for one run. That may hold secrets
 
     def __post_init__(self) -> None:
         for name, choices in (("on_dirty", ON_DIRTY), ("permissions", PERMISSIONS)):
@@ -40,26 +45,33 @@ class Options:
             raise ConfigError("The wait cannot be less than zero.")
         if self.timeout is not None and not self.timeout > 0:
             raise ConfigError("The timeout must be longer than zero.")
+        if (usd := self.budget_usd) is not None and not (type(usd) in (int, float) and 0 < usd < math.inf):
+            raise ConfigError(f"A budget is a number of dollars above zero, such as 2.5, not {quoted(str(usd))}.")
         if self.check is not None and not _is_a_command(self.check):
             raise ConfigError('check is a list of a program and its arguments, such as ["make", "test"].')
 
     def over(self, earlier: "Options") -> "Options":
-        """The options of a resume: those that it gives, and for the rest those that the job had."""
-        return replace(self, **{name: getattr(earlier, name) for name in KEPT if getattr(self, name) is None})
+        """The options of a resume: those that it gives, and for the rest those that the job had.
+
+        An empty `output_schema` takes back the one that an earlier run gave.
+        """
+        joined = replace(self, **{name: getattr(earlier, name) for name in KEPT if getattr(self, name) is None})
+        return replace(joined, output_schema=None) if self.output_schema == "" else joined
 
 
-KEPT = tuple(each.name for each in fields(Options) if each.name not in ("wait", "timeout"))
+KEPT = tuple(each.name for each in fields(Options) if each.name not in ("wait", "timeout", "own_args"))
 
 
 class Source(NamedTuple):
-    """The file that routes a job."""
+    """The file that routes a job. A `chain` replaces its chains, and if there is no file, `path` is the project."""
 
     path: Path
     is_a_table: bool = False
+    chain: str = ""  # such as claude/opus,codex/gpt-5.5
 
 
 class Request(NamedTuple):
-    """`prompt` is for agents only, as it may hold a secret. People are shown the record's `shown_prompt`."""
+    """`prompt` is for agents only, as it may hold a secret. People are shown a turn's `shown_prompt`."""
 
     role: str
     prompt: str

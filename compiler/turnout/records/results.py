@@ -1,7 +1,7 @@
 """What a run gives back."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from enum import StrEnum, auto
 from typing import Any
 
@@ -11,6 +11,7 @@ class Outcome(StrEnum):
     TASK_FAILED = auto()
     CHECK_FAILED = auto()
     BLOCKED = auto()
+    OVER_BUDGET = auto()
     NO_RECEIPT = auto()
     NO_HEALTHY_PROVIDER = auto()
     NO_ATTEMPT_LEFT = auto()
@@ -24,6 +25,7 @@ EXIT_CODES: dict[str, int] = {
     Outcome.TASK_FAILED: 1,
     Outcome.CHECK_FAILED: 1,
     Outcome.BLOCKED: 1,
+    Outcome.OVER_BUDGET: 1,
     Outcome.NO_RECEIPT: 74,
     Outcome.NO_HEALTHY_PROVIDER: 75,
     Outcome.NO_ATTEMPT_LEFT: 75,
@@ -55,11 +57,28 @@ class Check:
 
 @dataclass(frozen=True)
 class Usage:
-    """As the CLI reported it. Input includes cached tokens, and None means unknown."""
+    """Input includes cached tokens, and None means unknown. `cost_usd` is what the CLIs said, and some say nothing.
+
+    `estimated_usd` covers every token. While some have no price it is None, and `priced_usd` covers the others.
+    """
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    estimated_usd: float | None = None
+    priced_usd: float | None = None
+    unpriced_tokens: int | None = None
+
+
+REPORTED = ("input_tokens", "output_tokens", "cost_usd")
+
+
+def with_estimate(usage: Usage, priced_usd: float | None = None, unpriced_tokens: int | None = None) -> Usage:
+    """Given neither figure, the CLI's own cost is all that is known."""
+    if priced_usd is None and unpriced_tokens is None:
+        tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        priced_usd, unpriced_tokens = usage.cost_usd, tokens if usage.cost_usd is None else None
+    return total([replace(usage, priced_usd=priced_usd, unpriced_tokens=unpriced_tokens or None)])
 
 
 def total(usages: Iterable[Usage]) -> Usage:
@@ -68,7 +87,8 @@ def total(usages: Iterable[Usage]) -> Usage:
     for figures in zip(*map(astuple, usages), strict=True):
         known = [each for each in figures if isinstance(each, int | float) and 0 <= each <= _MOST_USAGE]
         sums.append(round(sum(known), 9) if known else None)
-    return Usage(*sums)
+    usage = Usage(*sums)
+    return replace(usage, estimated_usd=None if usage.unpriced_tokens else usage.priced_usd)
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,18 @@ from turnout.base import descriptors, places
 from turnout.base.checkouts import linked_worktree
 from turnout.base.text import quoted
 from turnout.base.times import DAY
-from turnout.errors import ConfigError
+from turnout.errors import ConfigError, TurnoutError
 from turnout.records import database, formats
 from turnout.records.database import Unusable, storable
 from turnout.records.formats import OVERDUE, PROMPT, REQUEST
-from turnout.records.locks import Ownership, is_owned, last_words
+from turnout.records.locks import Ownership, ask_to_stop, is_owned, last_words
 from turnout.records.record import ACTIVE, RUNNING, Record
 from turnout.records.request import Request
 from turnout.records.results import Outcome
 from turnout.records.writer import Writer
 
 SHORTEST_PREFIX = 4
+_SECONDS_TO_STOP = 30
 _SECONDS_OF_REMOVING = 0.05
 _SECONDS_OF_REMOVING_BEFORE_READING = 0.3
 
@@ -36,11 +37,6 @@ _WAS_SEEN = f"EXISTS ({_SEEN})"
 _MAY_GO = f"(state = '{Outcome.OK}' OR expires_at - updated_at < {DAY - 1} OR EXISTS ({_SEEN} - {DAY}))"
 # A call removes only so many records. Those that it has left are hidden, by the condition `JobStore.kept`.
 _HIDDEN = f"SELECT number FROM jobs WHERE expires_at < :now AND {_MAY_GO} AND NOT (state IN {ACTIVE} AND is_owned(id))"
-
-
-def jobs_folder() -> Path:
-    named = os.environ.get("TURNOUT_JOBS_DIR")
-    return Path(os.path.expanduser(named)).absolute() if named else places.state_home() / "turnout" / "jobs"
 
 
 def project_key(project: Path) -> str:
@@ -57,7 +53,7 @@ class JobStore:
     """
 
     def __init__(self, project: Path, folder: Path | None = None) -> None:
-        self._project, self.key, self.folder = project, project_key(project), str(folder or jobs_folder())
+        self._project, self.key, self.folder = project, project_key(project), str(folder or places.jobs_folder())
 
     @classmethod
     def for_reading(cls, project: Path) -> Self:
@@ -81,8 +77,13 @@ class JobStore:
         self.tidy()
         return writer
 
-    def take_over(self, job_id: str, keep_days: float, environ: Mapping[str, str]) -> Writer:
-        """Own an unfinished job, even if the store cannot be written now. With `keep_days` 0 it moves to memory."""
+    def take_over(
+        self, job_id: str, keep_days: float, environ: Mapping[str, str], *, for_a_turn: bool = False
+    ) -> Writer:
+        """Own a job, even if the store cannot be written now. With `keep_days` 0 it moves to memory.
+
+        A finished job is refused, unless it is to get another turn.
+        """
         try:
             ownership = Ownership(self.folder, job_id)
         except BlockingIOError:
@@ -94,8 +95,8 @@ class JobStore:
         try:
             with database.transaction(self.folder, write=not keep_days) as connection:
                 record = self._record(connection, job_id)
-                record.state, file = last_words(self.folder).get(job_id, (record.state, None))
-                if record.state == Outcome.OK:
+                file = self._hear_last_word(record)
+                if record.state == Outcome.OK and not for_a_turn:
                     raise finished(job_id)
                 if not keep_days:
                     _remove(connection, job_id)
@@ -122,29 +123,44 @@ class JobStore:
         # The state is read after the lock, or a job that has just finished would look interrupted.
         with database.transaction(self.folder) as connection:
             record = self._record(connection, job_id)
-        if not has_owner and (last_word := last_words(self.folder).get(job_id)):
-            record.state = last_word[0]
-        elif not has_owner and state in ACTIVE and record.state in ACTIVE:
+        if not (has_owner or self._hear_last_word(record)) and state in ACTIVE and record.state in ACTIVE:
             record.state = Outcome.INTERRUPTED
         return record
 
-    def of_task(self, task_id: str, role: str, prompt: str | None = None) -> Iterator[Record]:
-        """The jobs of this task id and role, and of this prompt if one is given, newest first.
+    def of_task(
+        self, task_id: str, role: str, prompt: str | None = None, *, must_know: bool = False
+    ) -> Iterator[Record]:
+        """The jobs of this task id and role, and of this first prompt if one is given, newest first.
 
-        Those that cannot be read are left out.
+        Those that cannot be read are left out. With `must_know`, that raises ConfigError.
         """
         query = (
-            "SELECT id FROM jobs JOIN parts ON job = id AND kind = ? WHERE project = ? AND task_id = ? AND +role = ?"
-            " AND body = coalesce(?, body) AND {} ORDER BY jobs.number DESC"
+            "SELECT id FROM jobs JOIN parts ON job = id AND kind = ? AND parts.number = 0 WHERE project = ?"
+            " AND task_id = ? AND +role = ? AND body = coalesce(?, body) AND {} ORDER BY jobs.number DESC"
         )
-        body, rows = None if prompt is None else formats.compact({"prompt": prompt}), []
+        body, rows = None if prompt is None else formats.compact(formats.prompt_part(prompt)), []
+        forgiven = () if must_know else (ConfigError,)
         if database.exists(self.folder):
-            with suppress(Unusable), database.transaction(self.folder) as connection:
+            with suppress(*forgiven), database.transaction(self.folder) as connection:
                 values = PROMPT, self.key, storable(task_id), storable(role), body
                 rows = connection.execute(query.format(self.kept(connection)), values).fetchall()
         for (job_id,) in rows:
-            with suppress(ConfigError):
+            with suppress(*forgiven):
                 yield self.read(job_id)
+
+    def stop(self, name: str) -> tuple[Record, bool]:
+        """Has a job's owner interrupt it, and waits for that. Gives the record, and whether the job was running."""
+        job_id, deadline = self.read(name).id, time.monotonic() + _SECONDS_TO_STOP
+        was_running = is_owned(self.folder, job_id)
+        while is_owned(self.folder, job_id):
+            if time.monotonic() >= deadline:
+                raise TurnoutError(
+                    f"Job {job_id} has not stopped after {_SECONDS_TO_STOP} seconds.\n"
+                    "  Its process may be suspended, or of an earlier release, which only a signal stops."
+                )
+            ask_to_stop(self.folder, job_id)
+            time.sleep(0.05)
+        return self.read(job_id), was_running
 
     def has_company(self, job_id: str, folder: Path, since: float) -> bool:
         """Whether another of this project's jobs has been at work in, above or below this folder since then."""
@@ -208,12 +224,21 @@ class JobStore:
                     break
         return removed
 
+    def _hear_last_word(self, record: Record) -> str | None:
+        """Takes in an outcome that the store did not take, and returns the file that told it."""
+        outcome, file = last_words(self.folder).get(record.id, (record.state, None))
+        if record.state != Outcome.OK:  # or else the word is of a turn that never reached the store
+            record.state = outcome
+        return file
+
     def _record(self, connection: sqlite3.Connection, job_id: str) -> Record:
         if not (row := connection.execute("SELECT state, updated_at FROM jobs WHERE id = ?", (job_id,)).fetchone()):
             raise _unknown(job_id)
         parts = connection.execute("SELECT kind, number, body FROM parts WHERE job = ?", (job_id,)).fetchall()
         try:
             return formats.record_from(job_id, row[0], row[1], parts)
+        except formats.TooNew:
+            raise Unusable(self.folder, f"a later release wrote job {job_id}", "Upgrade Turnout.") from None
         except (ValueError, LookupError, TypeError, AttributeError, ConfigError) as error:
             raise Unusable(self.folder, f"the record of job {job_id} is damaged") from error
 
@@ -240,7 +265,10 @@ class JobStore:
 
 
 def finished(job_id: str) -> ConfigError:
-    return ConfigError(f"Job {job_id} is finished, so there is nothing to resume.\n  See `turnout show {job_id}`.")
+    return ConfigError(
+        f"Job {job_id} is finished, so there is nothing to resume.\n"
+        f"  See `turnout show {job_id}`, or add a prompt to give it another turn."
+    )
 
 
 def _remove(connection: sqlite3.Connection, job_id: str) -> None:

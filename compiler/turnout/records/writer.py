@@ -11,9 +11,9 @@ from turnout.agents.events import COMMAND, Session, Text, ToolCall, ToolResult
 from turnout.attempt.context import Notice, Printed
 from turnout.records import formats, redaction
 from turnout.records.dotenv_files import DotenvFiles, is_dotenv, values_in
-from turnout.records.formats import ATTEMPT, EVENT, OVERDUE, REQUEST, RESULT, TYPE_NAMES
+from turnout.records.formats import ATTEMPT, EVENT, OVERDUE, PROMPT, REQUEST, RESULT, TURN, TYPE_NAMES
 from turnout.records.mirror import Mirror
-from turnout.records.record import ACTIVE, AttemptRecord, Discarded, Event, Finished, Moment, Record, Resumed
+from turnout.records.record import ACTIVE, AttemptRecord, Discarded, Event, Finished, Metered, Moment, Record, Resumed
 from turnout.records.results import Outcome
 
 BUDGET = 2_000_000  # bytes of one job's events
@@ -49,11 +49,10 @@ class Writer:
 
     def learn(self, environ: Mapping[str, str]) -> None:
         """From now on, the secrets in `environ` are redacted too."""
-        record = self.record
-        if self._clipper.learn(environ) or not record.shown_prompt:
-            shown = record.shown_prompt or record.request.prompt
-            record.shown_prompt = self._clipper.ends(shown, redaction.LONGEST_ANSWER)
-            self.mirror.unsaved.add((REQUEST, 0))
+        is_news = self._clipper.learn(environ)
+        for number, turn in enumerate(self.record.turns):
+            if is_news or not turn.shown_prompt:
+                self._redact_prompt(number)
 
     def add(self, event: Event) -> list[Event]:
         """Returns what may be shown now: the event as it was kept, after any text that it brings to an end."""
@@ -61,6 +60,11 @@ class Writer:
             return [self._clipper.event(event)]
         if isinstance(event, Text):
             return self._hear(event)
+        if isinstance(event, Metered):  # it may come between the pieces of a text
+            self.record.add(event)
+            self.mirror.unsaved.add((ATTEMPT, len(self.record.attempts)))
+            self.mirror.save_unless_flooded()
+            return []
         if isinstance(event, events.Event):
             return self._add_of_the_agent(event)
         self._learn_dotenv()
@@ -68,14 +72,19 @@ class Writer:
         record.add(event, _now())
         for number in filter(None, [len(record.attempts), isinstance(event, Discarded) and event.attempt]):
             self.mirror.unsaved.add((ATTEMPT, number))
+        turn, latest = record.turn, len(record.turns) - 1
+        begins_a_turn = isinstance(event, Resumed) and event.prompt is not None
         if isinstance(event, Resumed):
-            self.mirror.unsaved |= {(REQUEST, 0), (RESULT, 0), (OVERDUE, 0)}
+            self.mirror.unsaved |= {(REQUEST, 0), (RESULT, latest), (OVERDUE, 0)}
+        if begins_a_turn:
+            self._redact_prompt(latest)
+            self.mirror.unsaved |= {(PROMPT, latest), (TURN, latest), (RESULT, latest - 1)}
         if isinstance(event, Finished):
-            record.answer = self._clipper.ends(record.answer, redaction.LONGEST_ANSWER)
-            record.error = record.error and self._clipper.ends(record.error, redaction.LONGEST_TEXT)
-            self.mirror.unsaved.add((RESULT, 0))
+            turn.answer = self._clipper.ends(turn.answer, redaction.LONGEST_ANSWER)
+            turn.error = turn.error and self._clipper.ends(turn.error, redaction.LONGEST_TEXT)
+            self.mirror.unsaved.add((RESULT, latest))
             self.close()
-        self.mirror.save()
+        self.mirror.save(durable=begins_a_turn)
         return [*said, event]
 
     def close(self) -> None:
@@ -84,6 +93,13 @@ class Writer:
         if self.record.state in ACTIVE:
             self.record.state = Outcome.INTERRUPTED
         self.mirror.close()
+
+    def _redact_prompt(self, number: int) -> None:
+        turn = self.record.turns[number]
+        shown = self._clipper.ends(turn.shown_prompt or turn.prompt, redaction.LONGEST_ANSWER)
+        if shown != turn.shown_prompt:
+            turn.shown_prompt = shown
+            self.mirror.unsaved.add((TURN, number) if number else (REQUEST, 0))
 
     def _add_of_the_agent(self, event: events.Event) -> list[Event]:
         """A command, its result and an edit are synced to the disk, to survive a power cut."""
