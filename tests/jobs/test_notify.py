@@ -28,21 +28,32 @@ def facts(event):
     return {name: value for name, value in event.items() if name not in ("format_version", "at", "host")}
 
 
-def test_a_failed_job_is_told_and_one_that_only_failed_over_is_not(ready, heard):
+def test_a_failed_job_is_told_as_failed_and_one_that_only_failed_over_as_finished(ready, heard):
     ready.install_failing("claude", QUOTA)
+    ready.install("codex", script=f"echo >{PRIVATE}; echo done")
     assert ready.router().run("developer", PRIVATE).ok
+    (finished,) = heard(1)
+    counts = {name: finished[name] for name in ("event", "attempts", "files_changed", "commits", "denials")}
+    assert counts == {"event": "job_finished", "attempts": 2, "files_changed": 1, "commits": 0, "denials": 0}
     check = ["sh", "-c", f"echo {PRIVATE}; exit 1"]
     job = ready.router().run("developer", PRIVATE, task_id="T-1", check=check).job_id
     ids = {"event": "job_failed", "job_id": job, "task_id": "T-1", "role": "developer"}
-    last = {"adapter": "codex", "model": "gpt-5.2"}
-    assert [*map(facts, heard(1))] == [ids | last | {"outcome": "check_failed", "attempts": 2, "retry_at": None}]
+    last = {"adapter": "codex", "model": "gpt-5.2", "class": None}
+    assert facts(heard(2)[1]) == ids | last | {"outcome": "check_failed", "attempts": 2, "retry_at": None}
+
+
+def test_a_failed_job_is_told_with_the_class_of_its_last_failure(ready, heard):
+    ready.uninstall("codex")
+    ready.install_failing("claude", QUOTA)
+    ready.router().run("developer", PRIVATE)
+    assert [each["class"] for each in heard(1)] == ["quota_exhausted"]
 
 
 def test_an_uncertain_failure_is_told_even_if_the_fallback_finishes(ready, heard):
     ready.install("claude", script=STRANGE_END)
     job = ready.json("run", "developer", PRIVATE)["job_id"]
     ids = {"event": "uncertain_failure", "job_id": job, "task_id": "", "role": "developer"}
-    assert [*map(facts, heard(1))] == [ids | {"adapter": "claude", "model": "opus", "exit_code": 3}]
+    assert ids | {"adapter": "claude", "model": "opus", "exit_code": 3} in map(facts, heard(2))
 
 
 def test_a_job_that_was_refused_is_told_with_the_time_to_try_again(ready, heard):

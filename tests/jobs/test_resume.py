@@ -76,7 +76,7 @@ def test_after_exit_75_the_job_goes_on_in_its_folder_from_anywhere(ready):
     result = ready.json("resume", job, cwd=ready.home)
     assert (result["job_id"], result["all_changed_files"]) == (job, ["a.py", "b.py"])
     assert (folder / "b.py").exists()
-    assert result["usage"] == {"input_tokens": 1200, "output_tokens": 120, "cost_usd": None}
+    assert result["usage"].items() >= {"input_tokens": 1200, "output_tokens": 120, "cost_usd": None}.items()
     logged = [each["details"]["usage"]["input_tokens"] for each in ready.records("routing.attempt_outcome")]
     assert logged == [1000, None, 200]
 

@@ -194,6 +194,16 @@ def test_a_denied_call_is_shown_with_the_setting_that_would_allow_it(ready, leve
     assert subject.encode() not in ready.segment().read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("tool", "given"),
+    [("Bash", {"command": "cat .env"}), ("Bash", {"command": "git push"}), ("Write", {"file_path": ".env"})],
+)
+def test_a_call_that_meets_a_denial_is_not_blamed_on_the_permissions(ready, tool, given):
+    with_role(ready, permissions="edit", deny=[".env"], args={"claude": ["--disallowedTools", "Bash(git push:*)"]})
+    is_denied(ready, tool, given)
+    assert "To allow it, remove the rule that denies it" in ready.run("run", "developer", "hello", code=1).stderr
+
+
 def test_a_call_that_only_this_run_forbids_is_not_blamed_on_the_policy(ready):
     with_role(ready, permissions="edit")
     is_denied(ready, "Write", {"file_path": "a.py"})

@@ -50,12 +50,21 @@ class AsyncRouter:
         return await asyncio.to_thread(self.router.release, adapter, reason=reason, model=model)
 
     async def jobs(
-        self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50
+        self,
+        *,
+        since: float | None = None,
+        state: str | None = None,
+        role: str | None = None,
+        limit: int = 50,
+        by: str | None = None,
     ) -> dict[str, Any]:
-        return await asyncio.to_thread(self.router.jobs, since=since, state=state, role=role, limit=limit)
+        return await asyncio.to_thread(self.router.jobs, since=since, state=state, role=role, limit=limit, by=by)
 
     async def show(self, job: str) -> dict[str, Any]:
         return await asyncio.to_thread(self.router.show, job)
+
+    async def stop(self, job: str) -> bool:
+        return await asyncio.to_thread(self.router.stop, job)
 
     async def reload(self) -> bool:
         return await asyncio.to_thread(self.router.reload)
@@ -70,33 +79,41 @@ class AsyncRouter:
         on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
+        budget_usd: float | None = None,
         on_progress: Callable[[str], object] | None = None,
         permissions: Literal["read", "edit", "full"] | None = None,
         instructions: str | None = None,
         check: Sequence[str] | None = None,
         output_schema: Mapping[str, Any] | StrPath | None = None,
         resume: bool = False,
+        once: bool = False,
         env: Env | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
         """Cancelling this ends the agent. The callbacks are called on the loop, in order, and may be `async`."""
-        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout)
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout, budget_usd)
         request = self.router._request(role, prompt, cwd, task_id, options)
-        return await self._work(partial(self.router._start, request, resume), env, on_progress, on_event)
+        return await self._work(partial(self.router._start, request, resume, once), env, on_progress, on_event)
 
     async def resume(
         self,
         job: str,
+        prompt: str | None = None,
         *,
         on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
+        budget_usd: float | None = None,
         on_progress: Callable[[str], object] | None = None,
+        permissions: Literal["read", "edit", "full"] | None = None,
+        instructions: str | None = None,
+        check: Sequence[str] | None = None,
+        output_schema: Mapping[str, Any] | StrPath | None = None,
         env: Env | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
-        options = Options(on_dirty, wait=wait, timeout=timeout)
-        return await self._work(partial(self.router._resume, job, options), env, on_progress, on_event)
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout, budget_usd)
+        return await self._work(partial(self.router._resume, job, prompt, options), env, on_progress, on_event)
 
     async def _work(
         self,

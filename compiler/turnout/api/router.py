@@ -80,7 +80,7 @@ class Router:
         clock: Callable[[], float],
     ) -> Self:
         def build(source: Source) -> Dispatcher:
-            table, project = loading.opened(source.path, is_a_table=source.is_a_table)
+            table, project = loading.opened(source.path, is_a_table=source.is_a_table, chain=source.chain)
             return Dispatcher(Health(table, project, clock=clock, offline=offline, probe=probe), long_lived=True)
 
         return cls(source, build, watch)
@@ -133,12 +133,14 @@ class Router:
         on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
+        budget_usd: float | None = None,
         on_progress: Callable[[str], None] | None = None,
         permissions: Literal["read", "edit", "full"] | None = None,
         instructions: str | None = None,
         check: Sequence[str] | None = None,
         output_schema: Mapping[str, Any] | StrPath | None = None,
         resume: bool = False,
+        once: bool = False,
         env: Env | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
@@ -148,29 +150,36 @@ class Router:
         """
         from turnout.api.arguments import follow
 
-        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout)
-        events = self._start(self._request(role, prompt, cwd, task_id, options), resume, env)
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout, budget_usd)
+        events = self._start(self._request(role, prompt, cwd, task_id, options), resume, once, env)
         return follow(events, on_progress, on_event)
 
     @descriptors.explained()
     def resume(
         self,
         job: str,
+        prompt: str | None = None,
         *,
         on_dirty: OnDirty | None = None,
         wait: float = 0,
         timeout: float | None = None,
+        budget_usd: float | None = None,
         on_progress: Callable[[str], None] | None = None,
+        permissions: Literal["read", "edit", "full"] | None = None,
+        instructions: str | None = None,
+        check: Sequence[str] | None = None,
+        output_schema: Mapping[str, Any] | StrPath | None = None,
         env: Env | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
-        """Go on with an unfinished job, named by its id, a prefix of that, or its task id. Raises ConfigError.
+        """Go on with an unfinished job, or with a `prompt` give any job another turn. Raises ConfigError.
 
-        A job does not keep its `env`, so give that again.
+        `job` is its id, a prefix of that, or its task id. A job does not keep its `env`, so give that again.
         """
         from turnout.api.arguments import follow
 
-        return follow(self._resume(job, Options(on_dirty, wait=wait, timeout=timeout), env), on_progress, on_event)
+        options = Options(on_dirty, permissions, instructions, check, output_schema, wait, timeout, budget_usd)
+        return follow(self._resume(job, prompt, options, env), on_progress, on_event)
 
     def status(self) -> dict[str, Any]:
         """Each element's health, as `turnout status --json` prints it."""
@@ -187,14 +196,20 @@ class Router:
         return holds.release(health, adapter, model, secrets.storable_reason(reason), secrets.operator())
 
     def jobs(
-        self, *, since: float | None = None, state: str | None = None, role: str | None = None, limit: int = 50
+        self,
+        *,
+        since: float | None = None,
+        state: str | None = None,
+        role: str | None = None,
+        limit: int = 50,
+        by: str | None = None,
     ) -> dict[str, Any]:
         """This project's jobs, newest first, as `turnout jobs --json` prints them. A `limit` of 0 lists all."""
         from turnout.records.listing import list_jobs  # a scheduler that only routes does not pay for SQLite
         from turnout.records.store import JobStore
 
         store = JobStore.for_reading(self._dispatcher.health.project)
-        return _as_printed(list_jobs(store, since=since, state=state, role=role, limit=limit).document())
+        return _as_printed(list_jobs(store, since=since, state=state, role=role, limit=limit, by=by).document())
 
     def show(self, job: str) -> dict[str, Any]:
         """One job's story, as `turnout show --json` prints it. `job` is as for `resume`. Raises ConfigError."""
@@ -203,6 +218,12 @@ class Router:
 
         store = JobStore.for_reading(self._dispatcher.health.project)
         return _as_printed(document(store.read(task_text(job))))
+
+    def stop(self, job: str) -> bool:
+        """End a job of any process, as `turnout stop` does, and say whether it was running. Raises ConfigError."""
+        from turnout.records.store import JobStore
+
+        return JobStore(self._dispatcher.health.project).stop(task_text(job))[1]
 
     def _operators_health(self) -> Health:
         """A new one, as a command has. It reads PATH afresh, and tries the fleet's server even if that just failed."""
@@ -218,17 +239,21 @@ class Router:
             for_operator=True,
         )
 
-    def _start(self, request: Request, resume: bool, env: Env | None, stop: "Stop | None" = None) -> "Events":
+    def _start(
+        self, request: Request, resume: bool, once: bool, env: Env | None, stop: "Stop | None" = None
+    ) -> "Events":
         from turnout.jobs import run  # routing alone does not pay for it
 
-        return run.start(self._host(request.options, env, stop), request, or_resume=resume)
+        return run.start(self._host(request.options, env, stop), request, or_resume=resume, once=once)
 
-    def _resume(self, job: str, options: Options, env: Env | None, stop: "Stop | None" = None) -> "Events":
+    def _resume(
+        self, job: str, prompt: str | None, options: Options, env: Env | None, stop: "Stop | None" = None
+    ) -> "Events":
         from turnout.jobs import run
         from turnout.records.store import JobStore
 
         record = JobStore(self._dispatcher.health.project).read(task_text(job))
-        return run.resume(self._host(options, env, stop), record, options)
+        return run.resume(self._host(options, env, stop), record, options, prompt)
 
     def _host(self, options: Options, env: Env | None, stop: "Stop | None") -> "Host":
         from turnout.api.arguments import environ_with

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.agents import registry
-from turnout.agents.adapters import Adapters
+from turnout.agents import equip, registry
+from turnout.agents.adapters import Adapters, references_in
 from turnout.base import places, secrets
 from turnout.base.text import quoted
 from turnout.errors import ConfigError
@@ -52,7 +52,7 @@ def task_for(session_id: str, task_id: str, environ: Mapping[str, str]) -> Task:
     # With -P, a file of the worktree such as json.py is not taken for a module.
     argv = [sys.executable, "-P", "-m", "turnout", "run", f"--config={config}", f"--task-id={task_id or session_id}"]
     argv += [f"--wait={_LONGEST_WAIT}", "--", role]
-    named = {*_named_variables(table, elements, environ), *table.role(role).pass_env}
+    named = {*_named_variables(table, elements, environ), *_of_the_role(table, role, elements, config, environ)}
     variables = {name: value for name, value in environ.items() if name in named or re.fullmatch(_PASSED_ON, name)}
     variables |= {name: _from_here(variables[name]) for name in _PATHS if variables.get(name)}
     return Task(role, argv, variables, _cannot_commit(role, table.role(role)))
@@ -75,6 +75,19 @@ def _named_variables(table: Table, elements: list[tuple[str, str]], environ: Map
         yield from secrets.REFERENCE.findall(" ".join(adapter.env.values()))
         yield from adapter.key_env
         yield from adapter.account(model, {**environ, **adapter.env}, Path.cwd()).key_names
+
+
+def _of_the_role(
+    table: Table, name: str, elements: list[tuple[str, str]], config: Path, environ: Mapping[str, str]
+) -> Iterator[str]:
+    """Those that the role names, or that its arguments and MCP servers take."""
+    role, adapters, project = table.role(name), Adapters(table.settings.adapters), places.project_of_config(config)
+    served = [(adapters[adapter], model) for adapter, model in elements]
+    yield from role.pass_env
+    for adapter, _ in served:
+        yield from (each for arg in (*adapter.own_args, *adapter.args_of(role)) for each in references_in(arg))
+    for equipment in equip.equip(role, served, equip.Place(project, project, environ)).equipment.values():
+        yield from equip.variables_of(equipment)
 
 
 def _from_here(path: str) -> str:

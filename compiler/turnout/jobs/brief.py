@@ -1,15 +1,16 @@
 """The brief: what earlier agents did, written for one that cannot open their sessions. No I/O."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from turnout.agents.events import COMMAND, COMPLETED, EDIT, IN_PROGRESS, Event, Plan, Text, ToolCall, ToolResult
 from turnout.base.text import count, printable, shorten
 
 _LONGEST_TEXT, _LONGEST_OUTPUT, _LONGEST_COMMAND, _SHORT_COMMAND = 3000, 1200, 2000, 160
-_LONGEST_LIST = 2500
-# When the brief is too long, lines go in this order, and within each rank the oldest first.
-_DETAIL, _LAST_WORDS, _COMMAND, _ALWAYS = range(4)
+_LONGEST_LIST, _SHORTEST_MESSAGE = 2500, 1000
+# When the brief is too long, lines go in this order, and within each rank the oldest first. A message never goes.
+_DETAIL, _OF_AN_EARLIER_TURN, _LAST_WORDS, _COMMAND, _ALWAYS, _MESSAGE = range(6)
 _MARKS = {COMPLETED: "done", IN_PROGRESS: "in progress"}
 
 
@@ -23,6 +24,7 @@ class Work(NamedTuple):
     other_files: Sequence[str] | None = ()  # that changed while it ran. None if there were too many to compare
     commits: Sequence[str] = ()
     forgotten_commands: int = 0  # that the record had no room for
+    is_of_an_earlier_turn: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -31,34 +33,50 @@ class Work(NamedTuple):
         )
         return not (acted or self.files or self.other_files or self.other_files is None or self.commits)
 
+    def without(self, answer: str) -> "Work":
+        """For where its answer is told apart. The record may have clipped those words, so only their start counts."""
+        said = [n for n, each in enumerate(self.events) if isinstance(each, Text) and each.text.strip()]
+        last = self.events[said[-1]] if said else None
+        is_the_answer = isinstance(last, Text) and last.text.strip()[:1000] == answer.strip()[:1000]
+        return self._replace(events=[*self.events[: said[-1]], *self.events[said[-1] + 1 :]]) if is_the_answer else self
+
+
+class Message(NamedTuple):
+    """An earlier prompt, or the answer to one. With no text, it is only a heading."""
+
+    heading: str
+    text: str = ""
+    is_the_users: bool = False
+
 
 class _Line(NamedTuple):
     rank: int
     text: str
     shorter: str = ""  # what is left of it, if anything, when it has to give way
+    is_a_command: bool = False
 
 
-def brief(works: Sequence[Work], room: int) -> str:
-    """At most `room` bytes."""
-    lines = [line for work in works for line in _story(work)]
-    lines += _summary(works)
-    excess = sum(_size(line.text) for line in lines) - room + 100  # some is kept for the remark below
+def brief(parts: Sequence[Work | Message], room: int, room_for_messages: int = 0) -> str:
+    """The works take at most `room` bytes. The messages have a room of their own, so no output can crowd them out."""
+    works = [each for each in parts if isinstance(each, Work)]
+    lines = [*_conversation(parts, room_for_messages), *_summary(works)]
+    excess = sum(_size(line.text) for line in lines if line.rank != _MESSAGE) - room + 100  # for the remark below
     dropped_commands = sum(work.forgotten_commands for work in works)
-    for rank in (_DETAIL, _LAST_WORDS, _LAST_WORDS, _COMMAND, _COMMAND, _ALWAYS):  # first shortened, then dropped
+    for rank in sorted(2 * [*range(_MESSAGE)]):  # first shortened, then dropped
         for index, line in enumerate(lines):
             if excess > 0 and line.rank == rank and line.text:
                 excess -= _size(line.text) - _size(line.shorter)
-                dropped_commands += rank == _COMMAND and not line.shorter
-                lines[index] = _Line(rank, line.shorter)
+                dropped_commands += line.is_a_command and not line.shorter
+                lines[index] = line._replace(text=line.shorter, shorter="")
     kept = [line.text for line in lines if line.text]
     if dropped_commands:
         kept.insert(0, f"(For lack of room, this leaves out the first {count(dropped_commands, 'command')}.)")
     return "\n".join(kept)
 
 
-def quotation(text: str) -> str:
+def quotation(text: str, margin: str = ">") -> str:
     """Each line is marked, so that nothing in the text can pass for a part of the prompt."""
-    return "\n".join(f"> {inert(line)}" for line in text.splitlines() or ["(nothing)"])
+    return "\n".join(f"{margin} {inert(line)}" for line in text.splitlines() or ["(nothing)"])
 
 
 def inert(text: str) -> str:
@@ -68,6 +86,64 @@ def inert(text: str) -> str:
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace")) + bool(text)
+
+
+def _conversation(parts: Sequence[Work | Message], room: int) -> Iterator[_Line]:
+    """Short messages stay whole, and the long ones share what is left."""
+    parts = _latest_turns(parts, room)
+    texts = {each: _message(each, room) for each in parts if isinstance(each, Message)}
+    share = _fair_share([_size(texts[each]) for each in parts if isinstance(each, Message)], room)
+    for part in parts:
+        if isinstance(part, Message):
+            yield _Line(_MESSAGE, _within(texts[part], share, _margin(part)))
+        elif part.is_of_an_earlier_turn:
+            yield from (each._replace(rank=min(each.rank, _OF_AN_EARLIER_TURN)) for each in _story(part))
+        else:
+            yield from _story(part)
+
+
+def _latest_turns(parts: Sequence[Work | Message], room: int) -> Sequence[Work | Message]:
+    """If not even a little of every message fits: the first turn, which often sets the task, and the latest ones."""
+
+    def least(some: Sequence[Work | Message]) -> int:
+        messages = (each for each in some if isinstance(each, Message))
+        return sum(min(_size(_message(each, _SHORTEST_MESSAGE)), _SHORTEST_MESSAGE) for each in messages)
+
+    starts = [n for n, each in enumerate(parts) if isinstance(each, Message) and each.is_the_users]
+    if (excess := least(parts) - room) <= 0:
+        return parts
+    for left_out, (start, end) in enumerate(pairwise(starts[1:]), 1):
+        remark = Message(f"\n(For lack of room, this leaves out {count(left_out, 'turn')} here.)")
+        if (excess := excess - least(parts[start:end])) + least([remark]) <= 0:
+            return [*parts[: starts[1]], remark, *parts[end:]]
+    return parts
+
+
+def _message(message: Message, room: int) -> str:
+    text = message.text.strip()
+    return f"{message.heading}\n{quotation(_both_ends(text, room), _margin(message))}" if text else message.heading
+
+
+def _margin(message: Message) -> str:
+    return "|" if message.is_the_users else ">"
+
+
+def _fair_share(sizes: Collection[int], room: int) -> int:
+    """The most that each may take, if those that need less leave the rest to the others."""
+    for taken, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - taken)):
+            return share
+        room -= size
+    return max(sizes, default=0)
+
+
+def _within(quoted: str, size: int, margin: str) -> str:
+    if _size(quoted) <= size:
+        return quoted
+    gap, whole = f"\n(For lack of room, the middle is left out.)\n{margin} ...", quoted.encode(errors="replace")
+    half = (size - _size(gap)) // 2
+    start, end = (each.decode(errors="ignore") for each in (whole[:half], whole[-half:]))
+    return start + gap + end.lstrip("@")  # the cut may have taken its backslash
 
 
 def _story(work: Work) -> Iterator[_Line]:
@@ -87,7 +163,7 @@ def _call(call: ToolCall, result: ToolResult | None) -> Iterator[_Line]:
     if call.action == COMMAND:
         command = call.subject.strip()
         full, short = (f"It ran: {inert(shorten(command, n))}  [{how}]" for n in (_LONGEST_COMMAND, _SHORT_COMMAND))
-        yield _Line(_COMMAND, full, short)
+        yield _Line(_COMMAND, full, short, is_a_command=True)
     elif call.subject:
         verb = "edited" if call.action == EDIT else "read"
         trouble = f"  [{how}]" if result is None or result.failed else ""

@@ -1,5 +1,6 @@
 """Which files an attempt changed. This only ever reads."""
 
+import math
 import os
 import re
 import time
@@ -17,6 +18,7 @@ MOST_FILES = 200_000
 _MOST_COMMITS = 50
 _SECONDS_TO_LOOK, _SECONDS_FRESH = 60, 2
 _TICK_SECONDS = 0.004  # a file's time may lag the clock by this much
+_MOST_RECENT = 1000
 # Git sets these for its hooks. They describe the outer repository, and would mislead it in a nested one.
 _OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _STATUS = ("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=all")
@@ -33,6 +35,7 @@ class Snapshot(NamedTuple):
     taken_at: float
     head: str = ""  # the commit and the branch, as two words. Empty where there is no commit
     files: Mapping[str, _Stamp] | None = None  # those that git does not vouch for
+    others: Mapping[str, "Snapshot"] = {}  # those of the job's other folders
 
 
 class Tree:
@@ -48,6 +51,8 @@ class Tree:
         excluded = (*(os.path.realpath(each) + "/" for each in ours), f"{home}/.")
         self._skipped = tuple(prefix for prefix in excluded if not f"{self._root}/".startswith(prefix))
         self._latest: tuple[float, Snapshot] | None = None  # what `changes` last saw, and until when that will do
+        self._differing: dict[str, set[str] | None] = {}  # from a commit. One look serves all the attempts of a job
+        self._recent: bytes | None = None  # the latest commits, likewise
         self._index, self._unseen_as_of = "", ""
         self._unseen: list[bytes] = []
 
@@ -61,7 +66,7 @@ class Tree:
 
     def forget(self) -> None:
         """Call this before anything that may change files and is no attempt."""
-        self._latest = None
+        self._latest, self._differing, self._recent = None, {}, None
 
     def changes(self, before: Snapshot) -> Changed:
         try:
@@ -100,21 +105,27 @@ class Tree:
         if attempt.kind is None:  # its changes were listed only afterwards
             names.update(history.edited_files(attempt, record.request.folder))
         names -= {each for each in attempt.deleted if not os.path.lexists(f"{self._root}/{each}")}  # that is its work
-        ended_at = attempt.started_at + (attempt.duration_seconds or 0)
-        last_seen = max([ended_at, *(each.at for each in attempt.moments.values())])
-        files = self._undone(sorted(names), record.attempts[0].head, last_seen) if names else []
+        last_seen = dict.fromkeys(sorted(names), _end_of(attempt))
+        for later in record.attempts[attempt.number :] if names else ():  # what a later agent undid is its work too
+            for name in names.intersection(later.changed_files or ()):
+                last_seen[name] = math.inf if name in later.deleted else _end_of(later)
+        files = self._undone(last_seen, record.attempts[0].head) if names else []
         commits = [each for each in attempt.commits if not each.startswith("(")]
         return Discarded(attempt.number, files, [each for each in commits if not self._has(each.partition(" ")[0])])
 
-    def _undone(self, names: Iterable[str], head: str, since: float) -> list[str]:
-        """Those of these files that were removed or put back after `since`. `head` is from before they were changed."""
-        top, new_head = self._top_and_head()
-        differing = {*self._candidates(top), *self._committed(top, head, new_head)} if top else set()
+    def _undone(self, last_seen: Mapping[str, float], head: str) -> list[str]:
+        """Those of these files that were removed or put back after their times. `head` is from before any change."""
+        if head not in self._differing:
+            top, new_head = self._top_and_head()
+            self._differing[head] = {*self._candidates(top), *self._committed(top, head, new_head)} if top else None
+        differing = self._differing[head]
 
-        def is_undone(path: str) -> bool:
-            return (path not in differing if top else not os.path.lexists(path)) and _was_touched(path, since)
+        def is_undone(name: str) -> bool:
+            path = os.path.normpath(f"{self._root}/{name}")
+            is_as_before = not os.path.lexists(path) if differing is None else path not in differing
+            return is_as_before and _was_touched(path, last_seen[name])
 
-        return [name for name in names if name != HEAD and is_undone(os.path.normpath(f"{self._root}/{name}"))]
+        return [name for name in last_seen if name != HEAD and is_undone(name)]
 
     def _commits(self, old_head: str, new_head: str) -> list[str]:
         """What has become of HEAD, in words, oldest first."""
@@ -130,7 +141,10 @@ class Tree:
         return found
 
     def _has(self, commit: str) -> bool:
-        return self._git("merge-base", "--is-ancestor", commit, "HEAD") is not None
+        if self._recent is None:
+            self._recent = b"\n" + (self._git("rev-list", f"-{_MOST_RECENT}", "HEAD", "--") or b"")
+        is_recent = f"\n{commit}".encode(errors="replace") in self._recent
+        return is_recent or self._git("merge-base", "--is-ancestor", commit, "HEAD") is not None
 
     def _name(self, path: str) -> str:
         return os.path.relpath(path, self._root)
@@ -212,6 +226,10 @@ class Tree:
 
     def _git(self, *arguments: str, expect: int | None = 0) -> bytes | None:
         return _git(self._root, self._environ, *arguments, expect=expect)
+
+
+def _end_of(attempt: AttemptRecord) -> float:
+    return max([attempt.started_at + (attempt.duration_seconds or 0), *(each.at for each in attempt.moments.values())])
 
 
 def _each_once(candidates: Iterable[str], *known: Iterable[str]) -> Iterator[str]:

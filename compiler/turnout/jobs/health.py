@@ -1,13 +1,13 @@
 """Health as one run sees it: where the job can go next, and what the run tells other jobs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from turnout.agents.failures import FAILURES, OK, TASK_FAILED, UNRECOGNISED, Verdict
+from turnout.agents.failures import FAILURES, LAST_RESORT, OK, TASK_FAILED, UNFIT, UNRECOGNISED, Verdict
 from turnout.attempt.context import Pulse, Report
 from turnout.base.log import warn
-from turnout.errors import StateError
+from turnout.errors import NoHealthyProvider, StateError
 from turnout.health import future, machine, status
 from turnout.health.machine import State
 from turnout.health.status import Status
@@ -16,30 +16,55 @@ from turnout.jobs.steps import Outlook
 from turnout.records.record import Record, Try
 from turnout.routing.dispatcher import Avoided, Dispatcher
 from turnout.routing.journal import Journal, Outcome, record_outcome
-from turnout.routing.plan import Route
+from turnout.routing.plan import Plan, Route
 from turnout.table.model import Chain
 
 _SECONDS_BETWEEN_READINGS = 5.0
 
 
-def outlook(dispatcher: Dispatcher, record: Record) -> tuple[Outlook, Avoided]:
-    """The table's choice, and the elements that it was told to skip because they have failed in this run.
+def outlook(
+    dispatcher: Dispatcher, record: Record, unfit: Mapping[str, str], waits_until: float | None = None
+) -> tuple[Outlook, Avoided]:
+    """The table's choice, and the elements that it was told to skip because they are unfit, or have failed in this run.
 
-    A benched one is tried again only when its cooldown is over and no other element is left.
+    A benched one is tried again only when its cooldown is over and no other element is left. A last resort is skipped
+    too, while an earlier element is due back by `waits_until`.
     """
     chain, health = dispatcher.table.resolve(record.request.role), dispatcher.health
     if not isinstance(chain, Chain):
-        return Outlook(dispatcher.peek(record.request.role)), {}
-    tries = [each for each in record.run.tries if not each.ending.lost_session]  # a lost session is no element's fault
+        try:
+            return Outlook(dispatcher.peek(record.request.role)), {}
+        except NoHealthyProvider as refusal:
+            return Outlook(None, refusal.retry_at), {}
+    tries = [each for each in record.run.tries if each.counts]
+    never = {
+        each: Status(UNFIT, unfit[each.adapter], health.clock()) for each in chain.elements if each.adapter in unfit
+    }
+    plan, avoided = _plan(dispatcher, chain, record, tries, never)
+    while waits_until and (chosen := chain.chosen(plan.row)) and health.adapters[chosen.adapter].last_resort:
+        spared = Status(LAST_RESORT, "it is a last resort, and a better element is due back", health.clock())
+        without, others = _plan(dispatcher, chain, record, tries, never | {chosen: spared})
+        better = without.statuses[: plan.row.chosen_index]
+        if not any(each.healthy or (each.retry_at and (each.next_chance or 0) <= waits_until) for each in better):
+            break
+        plan, avoided, never = without, others, never | {chosen: spared}
+    fit = (status for each, status in zip(chain.elements, plan.statuses, strict=True) if each not in never)
+    chance = min((each.next_chance for each in fit if each.next_chance), default=None)
+    return Outlook(plan.route, chance), avoided
+
+
+def _plan(
+    dispatcher: Dispatcher, chain: Chain, record: Record, tries: Sequence[Try], never: Avoided
+) -> tuple[Plan, Avoided]:
+    health = dispatcher.health
     avoided = _failed_here(dispatcher, chain, tries, as_of=0)  # at time 0, no cooldown has ended
-    plan = dispatcher.plan(chain, avoided)
+    plan = dispatcher.plan(chain, {**avoided, **never})
     if avoided and not plan.route:
         is_shared = health.probing and record.run.health_knows and not any(t.ending.verdict.private for t in tries)
         unknown_to_health = [each for each in tries if not (is_shared and each.attempt.certain)]
         avoided = _failed_here(dispatcher, chain, unknown_to_health, as_of=health.clock())
-        plan = dispatcher.plan(chain, avoided)
-    chance = min((each.next_chance for each in plan.statuses if each.next_chance), default=None)
-    return Outlook(plan.route, chance), avoided
+        plan = dispatcher.plan(chain, {**avoided, **never})
+    return plan, {**avoided, **never}
 
 
 def _failed_here(dispatcher: Dispatcher, chain: Chain, tries: Sequence[Try], as_of: float) -> Avoided:

@@ -2,21 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from turnout.agents.events import COMMAND, EDIT, OTHER, READ, Event, Plan, Session, ToolCall, ToolResult
 from turnout.agents.failures import FAILURES, OK
 from turnout.jobs.brief import Work
 from turnout.records.record import HEAD, AttemptRecord, Record, standing_changes
-from turnout.records.results import Check
+from turnout.records.results import Check, Outcome
 
 _ONLY_READS = r"(cat|head|tail|grep|rg|ls|wc|sed -n|git (diff|log|show|status))\b[^;&|>`$\n]*"
 
 
-def failed_check(record: Record) -> Check | None:
-    """The last check, if it failed and was not cut short."""
-    check = next((each.check for each in reversed(record.attempts) if each.check), None)
+def failed_check(attempts: Sequence[AttemptRecord]) -> Check | None:
+    """The last check of these attempts, if it failed and was not cut short."""
+    check = next((each.check for each in reversed(attempts) if each.check), None)
     return None if check is None or check.passed or (check.command and check.exit_code is None) else check
 
 
@@ -34,12 +35,18 @@ def calls_that_happened(attempt: AttemptRecord, action: str) -> list[ToolCall]:
     ]
 
 
+def unsettled(record: Record) -> list[AttemptRecord]:
+    """The attempts since the last turn that ended well. Nobody would do that turn's work again."""
+    turns = pairwise(record.turns)
+    return record.attempts[max((later.first for each, later in turns if each.outcome == Outcome.OK), default=0) :]
+
+
 def has_run_a_command(record: Record) -> bool:
-    return any(each.dropped_commands or calls_that_happened(each, COMMAND) for each in record.attempts)
+    return any(each.dropped_commands or calls_that_happened(each, COMMAND) for each in unsettled(record))
 
 
 def closed_door(record: Record) -> ToolCall | None:
-    """The last attempt's last call, if that was denied and the job has changed no file."""
+    """The last attempt's last call, if that was denied and the turn has changed no file."""
     calls, denied = list[ToolCall](), set()
     for event in record.attempts[-1].events:
         if isinstance(event, ToolCall):
@@ -49,16 +56,15 @@ def closed_door(record: Record) -> ToolCall | None:
             denied.add(event.id)
         elif isinstance(event, Plan) and calls and calls[-1].action == OTHER and calls[-1].id not in denied:
             calls.pop()  # to tick off its to-do list is not to find another way
-    has_edited = any(
-        _standing_edits(each, record.request.folder) for each in record.attempts
-    )  # perhaps what git ignores
-    is_idle = standing_changes(record.attempts) == [] and not has_edited
+    attempts = record.attempts_of_turn
+    has_edited = any(_standing_edits(each, record.request.folder) for each in attempts)  # perhaps what git ignores
+    is_idle = standing_changes(attempts) == [] and not has_edited
     return calls[-1] if calls and calls[-1].id in denied and is_idle else None
 
 
 def is_worth_a_fresh_session(record: Record) -> bool:
     """After the last attempt's context overflowed. A task that fills every session and gets nowhere must not go on."""
-    *earlier, last = record.attempts
+    *earlier, last = record.attempts_of_turn
     has_worked = any(isinstance(each, ToolResult) for each in last.events)
     return bool(last.changed_files) or (has_worked and not any(each.overflowed for each in earlier))
 

@@ -1,14 +1,12 @@
 """Which variables an agent inherits: its own key, but no other element's, and none of Turnout's secrets."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from turnout.agents.adapters import Adapter, Adapters
-from turnout.agents.cli import Call
-from turnout.agents.config_files import Unreadable
+from turnout.agents.cli import Call, keys_in_use
 from turnout.attempt.context import Context
 from turnout.base import secrets
 from turnout.errors import ConfigError
@@ -22,10 +20,10 @@ _NOT_ONLY_FOR_MODELS = r"(GH|GITHUB|GITLAB)_TOKEN|AWS_(ACCESS|SECRET|SESSION)_\w
 def environ_for(context: Context, table: Table, role: str, adapter: Adapter, model: str | None) -> dict[str, str]:
     """The job's environment, less what is not for this element's agent. It reads the CLIs' settings files."""
     declared, chain = table.settings.adapters, table.find(role)
-    adapters, own = Adapters(declared), _keys_of(adapter, model or "", context)
+    adapters, own = Adapters(declared), keys_of(adapter, model or "", context.environ, context.folder)
     theirs = {name for each in declared for name in _named_in_the_policy(adapters[each])}
     for each in chain.elements if isinstance(chain, Chain) else ():
-        keys = _keys_of(other := adapters[each.adapter], each.model, context)
+        keys = keys_of(other := adapters[each.adapter], each.model, context.environ, context.folder)
         # A program that Turnout does not know, and that names no key, may use that of its model's vendor.
         if own or adapter.cli or adapter.speaks or not _is_same_vendor(model or "", other, each.model, keys):
             theirs.update(keys)
@@ -43,16 +41,14 @@ def _named_in_the_policy(adapter: Adapter) -> Iterator[str]:
                 yield taken
 
 
-def _keys_of(adapter: Adapter, model: str, context: Context) -> list[str]:
+def keys_of(adapter: Adapter, model: str, environ: Mapping[str, str], folder: Path) -> list[str]:
+    """The variables from which the element may take its key."""
     if not (cli := adapter.cli or adapter.speaks):
         return list(adapter.key_env)
-    call = Call(model, adapter.arguments(model), context.environ, context.folder, declared=adapter.env)
+    call = Call(model, adapter.arguments(model), environ, folder, declared=adapter.env)
     with suppress(ConfigError):
-        call = call._replace(environ=adapter.environment(context.environ))
-    with suppress(Unreadable):
-        return [*adapter.key_env, *cli.keys(call)]
-    # Its settings are broken, so ask what it would use with none.
-    return [*adapter.key_env, *cli.keys(Call(model, (), {"HOME": os.devnull}, Path(os.devnull)))]
+        call = call._replace(environ=adapter.environment(environ))
+    return [*adapter.key_env, *keys_in_use(cli, call)]
 
 
 def _is_same_vendor(model: str, other: Adapter, its_model: str, its_keys: Sequence[str]) -> bool:

@@ -1,12 +1,15 @@
-"""How a job tells people what it does, and why it ended. No I/O."""
+"""How a job tells people what it does, and why it ended."""
 
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 from turnout.agents import events
+from turnout.agents.denials import Denials
 from turnout.agents.events import ToolCall
 from turnout.agents.failures import OK
+from turnout.agents.shell import Refused
 from turnout.base.text import count, printable, quoted, shorten
 from turnout.base.times import rfc3339, span
 from turnout.jobs.terms import Terms
@@ -18,6 +21,7 @@ from turnout.records.record import (
     Event,
     Finished,
     Launching,
+    Queued,
     Record,
     Resumed,
     Waiting,
@@ -36,6 +40,8 @@ _CHAINED = r"[;&|<>`\n]|\$\("
 def progress(event: Event, record: Record, now: float) -> Iterator[str]:
     """The lines that tell of an event. The record must have it already."""
     match event:
+        case Resumed(prompt=str()):
+            yield f"turn {len(record.turns)} of job {record.id} in {record.request.folder}"
         case Resumed():
             yield f"resuming job {record.id} in {record.request.folder}"
         case Launching(goes_on_from=int()):
@@ -47,7 +53,11 @@ def progress(event: Event, record: Record, now: float) -> Iterator[str]:
         case Ended():
             yield from _ending(record.attempts[-1])
         case Waiting(until):
-            yield f"every element is down; waiting {span(until - now)}, until {rfc3339(until)}"
+            yield f"no element to use now; waiting {span(until - now)}, until {rfc3339(until)}"
+        case Queued(adapter, until=float(until)):
+            yield f"other jobs are getting replies from {adapter}, so this one tries it again in {span(until - now)}"
+        case Queued(adapter, places):
+            yield f"waiting in line for {adapter} (max_jobs: {places})"
         case Finished(Outcome.NO_HEALTHY_PROVIDER) if record.request.options.wait:
             yield "no element is expected back within --wait"
 
@@ -148,6 +158,8 @@ def _in_brief(tool: str, subject: str) -> str:
 def _fix_for(call: ToolCall, terms: Terms, adapter: str) -> str:
     """Which setting would have allowed a call that the CLI denied."""
     setting, role, level = f"turnout.roles.{terms.entry}", terms.declared, terms.role.level
+    if _meets_a_denial(call, terms):
+        return f"remove the rule that denies it, from {setting}.deny or the primary's own settings"
     if level and level != (role.level or EDIT):
         return (
             f"start the job without --permissions {level}" if terms.request.options.permissions else "start a new job"
@@ -166,6 +178,19 @@ def _fix_for(call: ToolCall, terms: Terms, adapter: str) -> str:
     else:
         addition = f"add {quoted(_prefix(call.subject))} to {setting}.commands"
     return f"{addition}, and set its permissions to edit" if role.level == READ else addition
+
+
+def _meets_a_denial(call: ToolCall, terms: Terms) -> bool:
+    """No wider permission would then help. The primary's own denials are in the equipment of the other elements."""
+    denials = reduce(Denials.plus, (each.denials for each in terms.equipment.values()), Denials())
+    if call.action != events.COMMAND:
+        is_denied = denials.protects if call.action == events.EDIT else denials.hides
+        return any(is_denied(str(terms.request.folder / each)) for each in call.subject.splitlines())
+    try:
+        denials.check_line(call.subject, str(terms.request.folder))
+    except Refused:
+        return True
+    return False
 
 
 def _prefix(command: str) -> str:

@@ -1,7 +1,7 @@
 """A job from its start to its end. Every way in calls `start` or `resume`, and shows the events that they yield.
 
-Both lead to one loop: choose a step (`steps.py`), do it, and add its events to the record. The last thing that they
-yield is the run's result. To close them early ends the agent, and leaves a job that can be resumed.
+A new job, a resume and a follow-up are one loop: choose a step (`steps.py`), do it, and add its events to the record.
+The last thing yielded is the run's result. To close them early ends the agent, and leaves a job that can be resumed.
 """
 
 import os
@@ -10,29 +10,34 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.agents.events import Text, ToolResult
+from turnout.agents.events import Text, ToolCall, ToolResult
 from turnout.agents.failures import OK, Verdict
-from turnout.attempt.context import Context, Ending, Notice, Pulse, Started, Stop
+from turnout.agents.reader import Reply
+from turnout.attempt.context import Context, Ending, Notice, Pulse, Running, Started, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, descriptors, locks, places, process, secrets
 from turnout.base.text import count
 from turnout.base.times import rfc3339_or_none
-from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError
-from turnout.jobs import check, keys, narration
-from turnout.jobs.changes import Snapshot, Tree
+from turnout.errors import ConfigError, NoHealthyProvider, ReceiptError, StateError
+from turnout.jobs import check, keys, narration, tasks
+from turnout.jobs.changes import Snapshot
+from turnout.jobs.crowd import Crowd
+from turnout.jobs.equipment import equipped
 from turnout.jobs.handoff import handoff
 from turnout.jobs.health import Reporter, outlook
+from turnout.jobs.meter import Meter
+from turnout.jobs.place import Place
 from turnout.jobs.protected import Protected
-from turnout.jobs.steps import CatchUp, Examine, Launch, Situation, Step, Wait, next_step
+from turnout.jobs.steps import CatchUp, Examine, Launch, Outlook, Queue, Situation, Step, Wait, next_step, patience
 from turnout.jobs.terms import Terms, narrowed_by, refuse_more_power, terms_of
+from turnout.jobs.workplaces import Workplaces
 from turnout.records.database import Unusable
-from turnout.records.locks import TaskLock
+from turnout.records.locks import TaskLock, is_asked_to_stop
 from turnout.records.record import (
-    ACTIVE,
     WAITING,
     CaughtUp,
     Changed,
@@ -47,14 +52,17 @@ from turnout.records.record import (
     Resumed,
     Unshared,
     Waiting,
+    effects_of,
 )
 from turnout.records.request import STOP, STRICT, Options, Request, Source
 from turnout.records.results import Outcome, RunResult
 from turnout.records.store import JobStore, finished, project_key
 from turnout.records.writer import Writer
 from turnout.routing import missing_programs
-from turnout.routing.dispatcher import Dispatcher, Overtaken
+from turnout.routing.dispatcher import Avoided, Dispatcher, Overtaken
 from turnout.routing.plan import Route
+from turnout.table.model import Chain
+from turnout.table.settings import FROM_NARROWEST, FULL
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0  # between looks at health, which a release or a trial may change
 # If an agent fails and prints less plain text than this, the text is taken for an error or a banner, not for work.
@@ -66,15 +74,25 @@ Events = Generator[Event | RunResult, None, None]
 class Countdown:
     """When a run must end, counted from when this is made. Times are on the clock of `awake`."""
 
-    def __init__(self, seconds: float, stop: Stop) -> None:
+    def __init__(self, seconds: float, stop: Stop, while_in_line: Callable[[], None] = lambda: None) -> None:
+        self._while_in_line = while_in_line  # for a way in that has a program to attend to, which may ask for a stop
         self.stop, self._ends_at = stop, awake.now() + seconds
         self.seconds_waited = 0.0  # for a provider to come back, which does not count against the deadline
+        self._in_line_since: float | None = None
 
     @property
     def deadline(self) -> float:
-        return self._ends_at + self.seconds_waited
+        in_line = 0 if self._in_line_since is None else awake.now() - self._in_line_since
+        return self._ends_at + self.seconds_waited + in_line
+
+    def stand_still(self, is_in_line: bool) -> None:
+        """Time in line counts neither against the deadline nor against `--wait`."""
+        self._ends_at = self.deadline - self.seconds_waited
+        self._in_line_since = awake.now() if is_in_line else None
 
     def must_end(self) -> bool:
+        if self._in_line_since is not None:
+            self._while_in_line()
         return bool(self.stop.signal) or awake.now() >= self.deadline
 
 
@@ -86,22 +104,31 @@ class Host(NamedTuple):
     open: Callable[[Source], Dispatcher]  # for a job that began under another
     countdown: Countdown
     environ: Mapping[str, str] = os.environ
+    launch: Callable[..., Running] = launch
+    watch: Callable[[Record], None] = lambda _: None  # is given the record that the events go into, only to read it
 
 
-def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
-    """With `or_resume`, an unfinished job of the same task goes on instead. Raises ConfigError."""
-    table, project = host.dispatcher.table, host.dispatcher.health.project
+def start(host: Host, request: Request, *, or_resume: bool = False, once: bool = False) -> Events:
+    """With `or_resume`, an unfinished job of the same task goes on instead. Raises ConfigError.
+
+    `once` does that too, and gives the stored result if the task has already ended `ok`.
+    """
+    table, project, or_resume = host.dispatcher.table, host.dispatcher.health.project, or_resume or once
     request.check()
     refuse_more_power(request, table)
     if or_resume and not request.task_id:
         raise ConfigError("To resume a task, give its task id. To resume a job by its own id, use `resume`.")
-    terms, store = terms_of(request, table, project), JobStore(project)
+    terms, store = equipped(terms_of(request, table, project), project, host.environ), JobStore(project)
     with ExitStack() as held:
         task = yield from _alone(host, held, store.key, request.task_id)
-        past, why_not = _unfinished_job(store, request) if or_resume else (None, None)
+        if once and (done := tasks.finished_job(store, terms, table.settings.jobs.keep_days)):
+            yield Notice(f"job {done.job_id} has already done this task, so nothing starts")
+            yield done
+            return
+        past, why_not = tasks.unfinished_job(store, request, once=once) if or_resume else (None, None)
         if past and not why_not:
             try:
-                yield from _take_over(host, task, past, terms.request.options)
+                yield from _take_over(host, task, past, Resumed(terms.request.options, None))
                 return
             except Unusable as error:  # a job never fails because of its record
                 why_not = f"cannot be taken over: {error.reason}"
@@ -111,14 +138,14 @@ def start(host: Host, request: Request, *, or_resume: bool = False) -> Events:
             yield from Job(host, terms, store, writer, task).run()
 
 
-def resume(host: Host, record: Record, options: Options) -> Events:
-    """Go on with a job that has not ended `ok`. Raises ConfigError."""
-    if record.state == Outcome.OK:
+def resume(host: Host, record: Record, options: Options, prompt: str | None = None) -> Events:
+    """Go on with a job that has not ended `ok`, or with a `prompt` give any job another turn. Raises ConfigError."""
+    if record.state == Outcome.OK and prompt is None:
         raise finished(record.id)
     with ExitStack() as held:
         task = yield from _alone(host, held, project_key(Path(record.project)), record.request.task_id)
         # Whoever names a job that `on_dirty` has stopped was told why, and wants it to go on.
-        yield from _take_over(host, task, record, options, may_hand_over=record.state == Outcome.DIRTY)
+        yield from _take_over(host, task, record, Resumed(options, None, record.state == Outcome.DIRTY, prompt))
 
 
 def own_source(record: Record) -> Source | None:
@@ -141,39 +168,35 @@ def _alone(host: Host, held: ExitStack, project: str, task_id: str) -> Generator
     return task
 
 
-def _unfinished_job(store: JobStore, request: Request) -> tuple[Record | None, str | None]:
-    """The latest job of this task, or else of its id, and why that is not to be resumed, if it is not."""
-    folder, same_prompt = os.path.realpath(request.folder), store.of_task(request.task_id, request.role, request.prompt)
-    same = next((each for each in same_prompt if os.path.realpath(each.request.folder) == folder), None)
-    past = same or next(store.of_task(request.task_id, request.role), None)
-    if past is None or past.state == Outcome.OK:
-        return None, None
-    if same is None:
-        return past, f"had another {'folder' if past.request.prompt == request.prompt else 'prompt'}"
-    if past.request.source and not os.path.exists(past.request.source.path):
-        return past, f"began under {past.request.source.path}, which is gone"
-    # A nightly task must not be stuck for ever with a job that cannot succeed.
-    if past.state == Outcome.TASK_FAILED and past.attempts and past.attempts[-1].certain:
-        return past, "failed through its task"
-    if past.state not in ACTIVE and sum(each.failed_runs for each in past.attempts) > 1:
-        return past, "has already had a second try, and failed again"
-    return past, None
-
-
-def _take_over(host: Host, task: TaskLock, record: Record, options: Options, *, may_hand_over: bool = False) -> Events:
+def _take_over(host: Host, task: TaskLock, seen: Record, resumed: Resumed) -> Events:
     """The job goes on under the file that it began under. The caller's own file can only narrow its permissions."""
-    request, ceiling = record.request, record.level
-    if not request.folder.is_dir():
-        raise ConfigError(f"Job {record.id} cannot go on: its folder {request.folder} is gone.\n  Start a new job.")
-    if (source := own_source(record) or host.source) != host.source:
-        ceiling = narrowed_by(host.dispatcher.table, request.role, ceiling)
+    if not (folder := seen.request.folder).is_dir():
+        raise ConfigError(f"Job {seen.id} cannot go on: its folder {folder} is gone.\n  Start a new job.")
+    most: str | None = FULL
+    source = own_source(seen) or host.source
+    source = source._replace(chain=host.source.chain or source.chain)  # no job goes to an element just left out
+    if source != host.source:
+        most = narrowed_by(host.dispatcher.table, seen.request.role, most)
         host = host._replace(source=source, dispatcher=host.open(source))
-    table, project = host.dispatcher.table, host.dispatcher.health.project
-    # This raises if the job cannot go on. It comes first, so that such a job's record is left untouched.
-    terms = terms_of(request._replace(options=options.over(request.options), source=source), table, project, ceiling)
-    store = JobStore(project)
-    with store.take_over(record.id, table.settings.jobs.keep_days, host.environ) as writer:
-        yield from Job(host, terms, store, writer, task).run(Resumed(options, source, may_hand_over))
+    table, project, resumed = host.dispatcher.table, host.dispatcher.health.project, resumed._replace(source=source)
+
+    def terms_for(record: Record) -> Terms:
+        request = resumed.request_after(record.request)
+        request.check()
+        ceiling = min(resumed.level_after(record.level), most, key=FROM_NARROWEST.index)
+        return equipped(terms_of(request, table, project, ceiling), project, host.environ)
+
+    # These raise if the job cannot go on. They come first, so that such a job's record is left untouched.
+    if resumed.prompt is not None:
+        refuse_more_power(seen.request._replace(options=resumed.options), table)
+    terms, store, keep_days = terms_for(seen), JobStore(project), table.settings.jobs.keep_days
+    if resumed.options.output_schema:  # as it was read, since the file may go
+        resumed = resumed._replace(options=replace(resumed.options, output_schema=terms.request.options.output_schema))
+    with store.take_over(seen.id, keep_days, host.environ, for_a_turn=resumed.prompt is not None) as writer:
+        now = writer.record
+        if (now.request._replace(source=seen.request.source), now.level) != (seen.request, seen.level):
+            terms = terms_for(now)  # another run came between
+        yield from Job(host, terms, store, writer, task).run(resumed)
 
 
 class Job:
@@ -182,22 +205,26 @@ class Job:
     def __init__(self, host: Host, terms: Terms, store: JobStore, writer: Writer, task: TaskLock) -> None:
         health, folder, settings = host.dispatcher.health, terms.request.folder, host.dispatcher.table.settings
         self._terms, self._store, self._writer, self._record, self._task = terms, store, writer, writer.record, task
-        self._dispatcher, self._countdown = host.dispatcher.in_folder(folder), host.countdown
+        self._dispatcher, self._countdown, self._launch = host.dispatcher.in_folder(folder), host.countdown, host.launch
         primary = terms.servers[0] if settings.run.project_instructions else None
         self._context = Context(
             health.project, folder, settings, terms.role, primary, host.environ, host.countdown.stop, health.clock
         )
         homes = places.state_home() / "turnout", places.cache_home() / "turnout"
-        self._tree = Tree(folder, [host.dispatcher.journal.log.folder, Path(store.folder), *homes], host.environ)
+        self._tree = Workplaces(terms, [host.dispatcher.journal.log.folder, Path(store.folder), *homes], host.environ)
         self._protected = Protected(terms, health.project, settings)
+        self._place = Place(self._dispatcher.health, self._countdown.must_end)
+        self._crowd = Crowd(self._dispatcher.health, self._countdown.stop)
+        host.watch(self._record)
 
     def run(self, *opening: Event) -> Events:
         record, terms = self._record, self._terms
+        self._countdown.stop.is_asked = partial(is_asked_to_stop, self._store.folder, record.id)
         for event in (*opening, *map(Notice, terms.warnings)):
             yield from self._add(event)
-        with locks.giving_up_when(self._countdown.must_end):
+        with locks.giving_up_when(self._countdown.must_end), closing(self._place):
             while not record.run.finished:
-                step = next_step(record, terms, self._situation(record))
+                step = next_step(record, self._terms, self._situation(record))
                 with closing(self._do(step)) as events:
                     for event in events:
                         yield from self._add(event)
@@ -208,22 +235,31 @@ class Job:
             self._task.note(event.mark)
         for kept in self._writer.add(event):
             yield kept
-            yield from map(Notice, narration.progress(kept, self._record, self._context.clock()))
+            for line in narration.progress(kept, self._record, self._context.clock()):
+                yield Notice(line, is_passing=isinstance(kept, ToolCall))
 
     def _situation(self, record: Record) -> Situation:
-        countdown = self._countdown
+        countdown, now = self._countdown, self._context.clock()
         return Situation(
-            now=self._context.clock(),
-            outlook=cache(lambda: outlook(self._dispatcher, record)[0]),
+            now=now,
+            outlook=cache(lambda: self._outlook(record, now)[0]),
             is_stopped=bool(countdown.stop.signal),
             is_late=awake.now() >= countdown.deadline,
             seconds_waited=countdown.seconds_waited,
             tampered=self._protected.still_changed(record),
+            has_a_place=self._place.admits,
         )
+
+    def _outlook(self, record: Record, now: float) -> tuple[Outlook, Avoided]:
+        seconds = patience(record, self._terms, self._countdown.seconds_waited)
+        return outlook(self._dispatcher, record, self._terms.unfit, now + seconds if seconds else None)
 
     def _do(self, step: Step) -> Generator[Event, None, None]:
         if not isinstance(step, Launch):
             self._tree.forget()
+        if not isinstance(step, Queue | CatchUp):
+            self._place.keep_only_for(step.route if isinstance(step, Launch) else None)
+        self._countdown.stand_still(isinstance(step, Queue))
         match step:
             case CatchUp():
                 yield from self._catch_up()
@@ -233,6 +269,8 @@ class Job:
                 yield from check.examine(self._context, answer, self._countdown.deadline)
             case Wait(until):
                 yield from self._wait(until)
+            case Queue():
+                yield from self._queue(step)
             case Finished():
                 yield step
 
@@ -256,6 +294,14 @@ class Job:
         time.sleep(min(max(until - self._context.clock(), _SHORTEST_PAUSE), _LONGEST_PAUSE))
         self._countdown.seconds_waited += awake.now() - started
 
+    def _queue(self, step: Queue) -> Iterator[Event]:
+        try:
+            yield from self._place.wait(step)
+        except StateError as error:
+            if not isinstance(self._terms.target, Chain):
+                raise StateError(f"{step.route.adapter} cannot be started, as {error}.") from error
+            self._terms = self._terms._replace(unfit={**self._terms.unfit, str(step.route.adapter): str(error)})
+
     def _dispatch(self, chosen: Route | None) -> Iterator[Event]:
         """The receipt is written only if the table still makes the choice that the step was based on."""
         record, dispatcher, request = self._record, self._dispatcher, self._record.request
@@ -263,7 +309,8 @@ class Job:
         before = self._tree.snapshot() if chosen else None  # it can be slow, so it comes before the receipt
         if before and self._countdown.must_end():
             return
-        avoided = outlook(dispatcher, record)[1] if record.run.tries else {}
+        may_avoid = record.run.tries or self._terms.unfit or request.options.wait
+        avoided = self._outlook(record, self._context.clock())[1] if may_avoid else {}
         try:
             route, plan = dispatcher.dispatch(
                 request.role, request.task_id, avoided, chosen.chosen_index if chosen else -1
@@ -289,7 +336,7 @@ class Job:
         record, terms, reporter = self._record, self._terms, Reporter(self._dispatcher, route)
         adapter, handed = terms.adapters[str(route.adapter)], handoff(record, terms, route)
         environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
-        self._writer.learn(secrets.marking_references(environ, adapter.env.values()))
+        self._writer.learn(secrets.marking_references(environ, adapter.env.values()) | dict(terms.secrets))
         started = time.monotonic()
         yield Launching(
             adapter.name,
@@ -301,28 +348,40 @@ class Job:
             self._protected.at_launch(),
             hides_calls=bool(adapter.speaks and adapter.speaks.tools_unseen),
         )
-        running = launch(
-            replace(self._context, environ=environ),
+        self._crowd.join(route, adapter)
+        meter = Meter(record, terms, self._dispatcher.health)
+        equipment = terms.equipment[adapter.name]._replace(is_metered=bool(meter.ceiling))
+        running = self._launch(
+            replace(self._context, environ=environ, equipment=equipment, ceiling=meter.ceiling),
             adapter,
             route.model,
-            handed.prompt,
+            handed.task,
             self._countdown.deadline,
             handed.session,
-            has_fallback=lambda verdict: self._would_go_on(verdict, before),
+            has_fallback=lambda verdict: not self._crowd.explains(verdict) and self._would_go_on(verdict, before),
+            note=handed.note,
         )
         with closing(running):
             for sign in running:
+                self._crowd.hear(sign)
+                yield from meter.take(sign)
                 if isinstance(sign, Pulse):
                     reporter.pulse(sign)
+                if isinstance(sign, Pulse | Reply):
                     continue
                 yield sign
                 if isinstance(sign, ToolResult) and sign.denied and (call := record.attempts[-1].call(sign.id)):
                     yield Denied(narration.denial(call, record, terms))
         seconds = round(time.monotonic() - started, 3)
+        running.ending = self._crowd.judged(running.ending)
+        if not running.ending.verdict.fails_over:  # otherwise the next in line must first learn of the failure
+            self._place.close()
         yield self._changes(before)
+        yield from meter.close()
         yield from self._plain_report(running.ending)
         yield Ended(running.ending, seconds)
         reporter.end(record)
+        self._place.close()
         if not reporter.is_known:
             yield Unshared()
         if not (last := record.attempts[-1]).certain:
@@ -334,14 +393,14 @@ class Job:
         trial.attempts = [*trial.attempts[:-1], copy(trial.attempts[-1])]
         trial.run = replace(run, tries=list(run.tries), health_knows=False)
         minds_changes = trial.request.options.on_dirty in (STOP, STRICT)
-        trial.add(self._tree.changes(before) if minds_changes else Changed([]))
+        trial.add(self._tree.changes_by(trial.attempts[-1], before) if minds_changes else Changed([]))
         trial.add(Ended(Ending(replace(verdict, observed_at=self._context.clock()))))
         step, last = next_step(trial, self._terms, self._situation(trial)), trial.attempts[-1]
-        route = step.route if isinstance(step, Launch) else None
+        route = step.route if isinstance(step, Launch | Queue) else None
         return route is not None and (route.adapter, route.model) != (last.adapter, last.model)
 
     def _changes(self, before: Snapshot, *, was_killed: bool = False) -> Changed:
-        record, changes = self._record, self._tree.changes(before)
+        record, changes = self._record, self._tree.changes_by(self._record.attempts[-1], before)
         is_shared = changes.changed_files and self._store.has_company(record.id, record.request.folder, before.taken_at)
         tampered = self._protected.changed_by(record, was_killed=was_killed)
         return changes._replace(shared_folder=bool(is_shared), tampered=tampered)
@@ -356,16 +415,18 @@ class Job:
 
     def _result(self) -> RunResult:
         result, context = self._record.result(), self._context
-        if not result.ok:
-            last = result.attempts[-1] if result.attempts else None
+        last = result.attempts[-1] if result.attempts else None
+        facts = {"outcome": result.outcome, "attempts": len(self._record.attempts)}
+        facts |= {"adapter": last and last.adapter, "model": last and last.model}
+        if result.ok:
             self._notify(
-                "job_failed",
-                outcome=result.outcome,
-                attempts=len(self._record.attempts),
-                adapter=last and last.adapter,
-                model=last and last.model,
-                retry_at=rfc3339_or_none(result.retry_at),
+                "job_finished", **facts, **effects_of(self._record.attempts)._asdict(), usage=vars(result.usage)
             )
+        else:
+            facts["class"] = last.kind if last and last.kind != OK else None
+            self._notify("job_failed", **facts, retry_at=rfc3339_or_none(result.retry_at))
+        if result.outcome == Outcome.OVER_BUDGET:
+            self._notify("over_budget", budget=dict(self._terms.role.budget), usage=vars(result.usage))
         if result.outcome in (Outcome.NO_HEALTHY_PROVIDER, Outcome.NO_ATTEMPT_LEFT):
             # It shows the PATH, which the record must not keep.
             advice = missing_programs.advice(self._terms.servers, context.project, context.environ)

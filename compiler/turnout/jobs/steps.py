@@ -5,14 +5,16 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from turnout.agents.failures import OK
-from turnout.jobs import handoff, history, narration
+from turnout.jobs import budget, handoff, history, narration
 from turnout.jobs.terms import Terms
-from turnout.records.record import WAITING, AttemptRecord, Examined, Finished, Record, Try, standing_changes
+from turnout.records.record import WAITING, Examined, Finished, Record, Try, standing_changes
 from turnout.records.request import STOP, STRICT
 from turnout.records.results import Check, Outcome
 from turnout.routing.plan import Route
 from turnout.table.model import Chain
 from turnout.table.settings import READ
+
+_FIRST_PAUSE_IN_A_CROWD, _LONGEST_PAUSE_IN_A_CROWD = 2.0, 40.0
 
 
 class Outlook(NamedTuple):
@@ -31,6 +33,7 @@ class Situation(NamedTuple):
     is_late: bool = False  # the run's deadline has passed
     seconds_waited: float = 0
     tampered: Sequence[str] = ()  # the protected files that are as an agent of this job left them
+    has_a_place: Callable[[Route], bool] = lambda _: True  # false until its turn comes, where there is `max_jobs`
 
 
 class CatchUp(NamedTuple):
@@ -47,13 +50,20 @@ class Wait(NamedTuple):
     until: float
 
 
+class Queue(NamedTuple):
+    """Wait for a place on this route. With `not_before`, only let the crowd there thin out until then."""
+
+    route: Route
+    not_before: float | None = None
+
+
 class Examine(NamedTuple):
     """Hold the answer to the role's schema and check."""
 
     answer: str
 
 
-Step = CatchUp | Launch | Wait | Examine | Finished
+Step = CatchUp | Launch | Wait | Queue | Examine | Finished
 
 
 def next_step(record: Record, terms: Terms, situation: Situation) -> Step:
@@ -75,9 +85,10 @@ def next_step(record: Record, terms: Terms, situation: Situation) -> Step:
 def _after_success(record: Record, terms: Terms, situation: Situation, answer: str) -> Step | None:
     """None if the agent is to be shown a failed check, and asked again."""
     role, run = terms.role, record.run
+    asked = terms.role_for(record.attempts[-1].adapter)
     if tampering := _tampering(situation, answer):
         return tampering
-    if run.examined is None and (role.check or role.output_schema is not None):
+    if run.examined is None and (asked.check or asked.output_schema is not None):
         return Examine(answer)
     examined = run.examined or Examined(answer)
     if examined.was_cut_short:
@@ -100,9 +111,13 @@ def _after_failure(record: Record, terms: Terms, situation: Situation) -> Finish
     """Why the run must end after its last attempt, if it must."""
     last, has_chain = record.run.tries[-1], isinstance(terms.target, Chain)
     ending, may_try = last.ending, _may_try(record, terms)
+    if ending.cut_short == Outcome.OVER_BUDGET and (why := budget.why_spent(record, terms)):
+        return Finished(Outcome.OVER_BUDGET, why, ending.answer)
     if ending.cut_short:
         return Finished(Outcome(ending.cut_short), f"{ending.verdict.message.capitalize()}.", ending.answer)
     if ending.lost_session:  # the session is at fault, so the same element begins another
+        return None
+    if ending.was_crowded_out:
         return None
     changed = standing_changes([each.attempt for each in record.run.tries if each.attempt.kind != OK])
     if ending.verdict.overflowed and may_try and history.is_worth_a_fresh_session(record):
@@ -124,12 +139,11 @@ def _next_attempt(record: Record, terms: Terms, situation: Situation) -> Step:
         return Finished(Outcome.INTERRUPTED, "Interrupted.")
     if situation.is_late:
         return Finished(Outcome.DEADLINE, "The run's deadline has passed.")
+    if budget.is_spent(record, terms):
+        return Finished(Outcome.OVER_BUDGET, budget.why_spent(record, terms), record.run.answer or "")
     route, chance = situation.outlook()
     if route:
-        if record.state == WAITING:
-            return CatchUp()
-        objection = _objection_to_handing_over(record)
-        return objection if objection and not handoff.own_session(record, terms, route) else Launch(route)
+        return _towards(route, record, terms, situation)
     unplaced, refusal, wait = _unplaced(record, terms), record.run.refusal, record.request.options.wait
     if wait and chance is not None and max(chance - situation.now, 0) <= wait - situation.seconds_waited:
         return Wait(chance) if unplaced or refusal else Launch(None)
@@ -138,8 +152,54 @@ def _next_attempt(record: Record, terms: Terms, situation: Situation) -> Step:
     return Finished(refusal.outcome, refusal.error, retry_at=refusal.retry_at) if refusal else Launch(None)
 
 
+def _towards(route: Route, record: Record, terms: Terms, situation: Situation) -> Step:
+    """The files may change while a job waits, so it catches up before `on_dirty` judges them."""
+    objection = _objection_to_handing_over(record)
+    if objection and handoff.own_session(record, terms, route):
+        objection = None
+    if record.state != WAITING and (objection := objection or _objection_after_a_crowd(record, terms, route)):
+        return objection
+    if situation.now < (not_before := _end_of_the_pause(record, route)):
+        return Queue(route, not_before)
+    if not situation.has_a_place(route):
+        return Queue(route)
+    return CatchUp() if record.state == WAITING else Launch(route)
+
+
+def _end_of_the_pause(record: Record, route: Route) -> float:
+    """When a job that was crowded out may start on the same element again. Each pause is twice the last."""
+    crowded = list(takewhile(lambda each: each.ending.was_crowded_out, reversed(record.run.tries)))
+    if not (crowded and _is_on(route, crowded[0])):
+        return 0
+    verdict = crowded[0].ending.verdict
+    at = verdict.observed_at or crowded[0].at
+    pause = min(_FIRST_PAUSE_IN_A_CROWD * 2 ** min(len(crowded) - 1, 16), _LONGEST_PAUSE_IN_A_CROWD)
+    scatter = at * 1000 % 1 / 2  # so that jobs which were refused together do not come back together
+    return max(at + pause, verdict.retry_at or 0) + pause * scatter
+
+
+def _is_on(route: Route, tried: Try) -> bool:
+    return (route.adapter, route.model) == (tried.attempt.adapter, tried.attempt.model)
+
+
+def _objection_after_a_crowd(record: Record, terms: Terms, route: Route) -> Finished | None:
+    """`on_dirty` lets an agent go on with its own work after a crowd, but no other."""
+    unfinished = list(takewhile(lambda each: each.attempt.kind != OK, reversed(record.run.tries)))
+    if not any(each.ending.was_crowded_out for each in unfinished):
+        return None
+    if _is_on(route, unfinished[0]) and handoff.own_session(record, terms, route):
+        return None
+    return _objection(record, standing_changes([each.attempt for each in unfinished]))
+
+
+def patience(record: Record, terms: Terms, seconds_waited: float) -> float:
+    """How long the run may still wait for an element that is better than a last resort, which gets its last attempt."""
+    has_two_left = sum(each.counts for each in record.run.tries) + 1 < terms.limits.max_attempts
+    return max(record.request.options.wait - seconds_waited, 0) if has_two_left else 0
+
+
 def _may_try(record: Record, terms: Terms) -> bool:
-    return sum(not each.ending.lost_session for each in record.run.tries) < terms.limits.max_attempts
+    return sum(each.counts for each in record.run.tries) < terms.limits.max_attempts
 
 
 def _unplaced(record: Record, terms: Terms) -> Try | None:
@@ -174,7 +234,7 @@ def _objection(record: Record, changed: Sequence[str] | None) -> Finished | None
 
 def _objection_to_handing_over(record: Record) -> Finished | None:
     """The same, about the work that earlier runs left unfinished."""
-    unfinished: list[AttemptRecord] = list(takewhile(lambda each: each.kind != OK, reversed(record.attempts)))
+    unfinished = list(takewhile(lambda each: each.kind != OK, reversed(history.unsettled(record))))
     if record.run.may_hand_over or len(unfinished) <= len(record.run.tries):
         return None
     return _objection(record, standing_changes(unfinished))
