@@ -29,7 +29,7 @@ def test_an_old_release_is_reported_in_every_format_and_changes_no_decision(read
         report = ready.run("doctor", "--failover-drill", "--format", format_name).stdout.replace("\\", "")
         assert "codex 0.9.1 is older than" in report
         assert "npm install -g @openai/codex" in report
-    assert "none broken. Upgrade codex." in ready.run("doctor").stdout
+    assert "2 elements. Upgrade codex." in ready.run("doctor").stdout
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_an_old_release_is_reported_in_every_format_and_changes_no_decision(read
 def test_a_package_from_npm_is_judged_without_being_started(site, package, version, outdated):
     site.write_policy(policy({"dev": ["opencode/anthropic/m"]}))
     from_npm(site, "opencode", package, version)
-    assert [(row["release"], row["outdated"]) for row in rows(site)] == [(version, outdated)]
+    assert [(row["release"], row["outdated"]) for row in rows(site, "--offline")] == [(version, outdated)]
     assert site.launches() == []
 
 
@@ -48,7 +48,9 @@ def test_a_package_from_npm_is_judged_without_being_started(site, package, versi
 )
 def test_a_newer_or_unknown_release_is_left_alone(ready, script):
     ready.install("codex", script=script)
-    assert [(row["outdated"], row["notes"], row["broken"]) for row in rows(ready)] == [(False, [], False)] * 2
+    assert [(row["outdated"], row["notes"], row["broken"]) for row in rows(ready, "--offline")] == [
+        (False, [], False)
+    ] * 2
 
 
 def test_a_launchers_own_version_is_not_taken_for_the_clis(site):

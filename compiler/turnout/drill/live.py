@@ -7,15 +7,18 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from turnout.agents.failures import OK, TASK_FAILED, TIMEOUT, Verdict
-from turnout.attempt.context import DEADLINE, Context, Printed, Stop
+from turnout.agents import equip
+from turnout.agents.equipment import Equipment
+from turnout.agents.failures import LAUNCH_FAILED, OK, TASK_FAILED, TIMEOUT, Verdict
+from turnout.attempt.context import DEADLINE, Printed, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, secrets
 from turnout.base.text import count, shorten
-from turnout.drill.cases import Case, cases, scratch_project
+from turnout.drill.cases import Case, cases, redacted, scratch_project
+from turnout.drill.job_context import context_of_a_job
 from turnout.drill.plain import Place
+from turnout.errors import ConfigError
 from turnout.health import checks
-from turnout.jobs.keys import environ_for
 from turnout.routing.health import Health
 from turnout.table.settings import EDIT, FULL, Role
 
@@ -33,6 +36,7 @@ def try_every_element(health: Health, stop: Stop, on_progress: Callable[[str], N
         verdict, was_idle = _try(health, case, stop)
         if was_idle:  # even a healthy model sometimes answers without doing the work
             verdict, _ = _try(health, case, stop)
+        verdict = replace(verdict, message=redacted(verdict.message, case.equipment))
         said = "answered" if verdict.kind == OK else f"failed ({verdict.kind}): {shorten(verdict.message, 300)}"
         if not stop.signal:
             on_progress(f"{case.name} {said}")
@@ -40,8 +44,8 @@ def try_every_element(health: Health, stop: Stop, on_progress: Callable[[str], N
 
     planned = [
         case
-        for case in cases(health.table, health.adapters, _for_a_small_task)
-        if case.chains and not checks.on_path(health.adapters[case.adapter], health.project)[0]
+        for case in cases(health, _for_a_small_task)
+        if case.chains and not (case.obstacle or checks.on_path(health.adapters[case.adapter], health.project)[0])
     ]
     on_progress(f"a live drill spends tokens: {count(len(planned), 'small task')}")
     verdicts: dict[Place, Verdict] = {}
@@ -55,7 +59,7 @@ def try_every_element(health: Health, stop: Stop, on_progress: Callable[[str], N
 
 def _for_a_small_task(role: Role) -> Role:
     """Leaves out the role's instructions, check and the like, which could keep a model from doing the drill's task."""
-    return Role(permissions=role.level, effort=role.effort, args=role.args, pass_env=role.pass_env)
+    return role._replace(permissions=role.level, commands=(), instructions="", output_schema=None, check=())
 
 
 def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
@@ -65,12 +69,15 @@ def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     adapter, level = health.adapters[case.adapter], case.role.level
     number, printed = os.urandom(5).hex(), bytearray()
     prompt = _WRITE if level in (EDIT, FULL) else _READ if level or adapter.cli else _ANSWER
+    try:
+        equipment = _as_in_the_project(case.equipment, health.project)
+    except ConfigError as error:
+        return Verdict(LAUNCH_FAILED, message=str(error)), False
 
     with scratch_project() as folder, awake.skipping_suspensions():
         (folder / _GIVEN).write_text(f"Ticket number: {number}\n")
         settings = health.table.settings
-        context = Context(health.project, folder, settings, case.role, stop=stop, clock=health.clock)
-        context = replace(context, environ=environ_for(context, health.table, case.chains[0], adapter, case.model))
+        context = replace(context_of_a_job(health, case, folder, stop), equipment=equipment)
         deadline = awake.now() + 2 * settings.run.first_output_seconds + settings.run.patience_seconds
         with closing(running := launch(context, adapter, case.model, prompt, deadline)):
             for sign in running:
@@ -93,10 +100,16 @@ def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
         return replace(ending.verdict, message=_ONLY_ANSWERED), False
     own = adapter.environment(os.environ)
     hidden = own | {f"{name}_SECRET": own[name] for name, value in adapter.env.items() if "${" in value}
-    answer = shorten(secrets.redact(" ".join(ending.answer.split()), hidden), 300)
+    answer = shorten(secrets.redact(redacted(" ".join(ending.answer.split()), case.equipment), hidden), 300)
     return Verdict(
         TASK_FAILED, message=f"it did not {'write' if has_read else 'read'} a file, and said: {answer}"
     ), True
+
+
+def _as_in_the_project(equipment: Equipment, project: Path) -> Equipment:
+    """The agent works in a scratch folder, but its servers need their own."""
+    equipment = equip.with_variables(equipment, os.environ)
+    return equipment._replace(servers=[each._replace(cwd=str(project / each.cwd)) for each in equipment.servers])
 
 
 def _holds_a_copy(folder: Path, number: str) -> bool:

@@ -9,10 +9,14 @@ from pathlib import Path
 
 from turnout.agents import registry
 from turnout.agents.adapters import Adapter
-from turnout.agents.failures import FAILURES, HOLD, OK, Verdict
+from turnout.agents.failures import FAILURES, HOLD, OK, UNFIT, Verdict
 from turnout.base import places
 from turnout.base.text import shorten
 from turnout.base.times import rfc3339_or_none
+from turnout.drill import job_store
+from turnout.drill.cases import Case, cases
+from turnout.drill.coverage import with_coverage
+from turnout.drill.doubts import Hearing, hearings
 from turnout.drill.releases import with_releases
 from turnout.drill.results import REHEARSAL_FAILED, Drill, DrillRow, Rehearsed
 from turnout.health import checks, machine
@@ -49,6 +53,21 @@ def drill(
     work with no key, and other probes may need one.
     """
     is_dry = rehearsals is not None and live is None
+    asks = live is None and rehearsals is None and health.probing
+    with hearings(health, health.table.elements() if asks else ()) as wait:
+        found, heard = _drill(health, live, rehearsals, is_dry=is_dry), wait()
+    rows = [_with_doubts(row, heard.get(f"{row.adapter}/{row.model}", Hearing())) for row in found.rows]
+    found = found._replace(rows=rows, job_store=job_store.problem() if health.table.settings.jobs.keep_days else None)
+    return with_coverage(found, health, heard, has_probed=health.probing and not is_dry)
+
+
+def _with_doubts(row: DrillRow, hearing: Hearing) -> DrillRow:
+    return row._replace(doubtful=bool(hearing.doubts), notes=[*row.notes, *hearing.doubts])
+
+
+def _drill(
+    health: Health, live: Mapping[Place, Verdict] | None, rehearsals: Sequence[Rehearsed] | None, *, is_dry: bool
+) -> Drill:
     table, now = health.table, health.clock()
     elements = table.elements()
     if health.probing and not is_dry:
@@ -65,6 +84,9 @@ def drill(
     if snapshot.shared == DEGRADED:
         notes.append(f"The shared state server cannot be used ({snapshot.trouble}).")
     floors = {role: chain.floor for role, chain in table.chains.items()}
+    if rehearsals is None:  # a rehearsal fails for an obstacle itself
+        blocked = [each for each in cases(health) if each.obstacle]
+        rows = [_with_obstacles(row, blocked, is_live=live is not None) for row in rows]
     rows = [_after_rehearsal(row, rehearsals or ()) for row in rows]
     rows = with_releases(rows, health, rehearsals or (), is_plain=live is None and rehearsals is None)
     alone = table.roles_without_fallback()
@@ -87,6 +109,18 @@ def _write_receipts(health: Health, chains: Sequence["_ChainCheck"], shared: str
     for each in chains:
         plan = Plan(each.chain, each.chain.role, each.as_dispatch_sees_it, health.probing)
         journal.before_acting(journal.form(plan, shared, DRILL).fill(""))
+
+
+def _with_obstacles(row: DrillRow, blocked: Sequence[Case], *, is_live: bool) -> DrillRow:
+    """Without a live drill it is only a note, as whoever calls `turnout route` starts the agent in their own way."""
+    for case in blocked:
+        if case.obstacle and (case.adapter, case.model) == (row.adapter, row.model) and row.role in case.chains:
+            detail, fix = case.obstacle
+            if is_live and not row.broken:
+                row = row._replace(broken=True, cause=UNFIT, detail=detail, fix=fix)
+            else:
+                row = row._replace(notes=[*row.notes, f"{detail}. {fix}"])
+    return row
 
 
 def _after_rehearsal(row: DrillRow, rehearsals: Sequence[Rehearsed]) -> DrillRow:

@@ -22,6 +22,7 @@ class Step(StrEnum):
     READ = auto()
     WRITE = auto()
     COMMANDS = auto()
+    MCP = auto()
     REFUSE = auto()
     QUOTA = auto()
 
@@ -71,6 +72,7 @@ class DrillRow(NamedTuple):
     decision_hash: str
     release: str | None = None
     outdated: bool = False
+    doubtful: bool = False
 
 
 class Drill(NamedTuple):
@@ -82,6 +84,9 @@ class Drill(NamedTuple):
     notes: list[str]
     without_fallback: list[str]
     rehearsals: Sequence[Rehearsed] | None
+    job_store: str | None = None  # why no job can be recorded
+    checked: Sequence[str] = ()
+    not_checked: Sequence[str] = ()
 
     @property
     def broken_roles(self) -> list[str]:

@@ -18,7 +18,10 @@ Event = Json | str
 
 @dataclass(frozen=True)
 class Call:
-    """The model calls a tool, by the client's own name for it. A free-form tool takes a string as `input`."""
+    """The model calls a tool, by the client's own name for it. A free-form tool takes a string as `input`.
+
+    A tool in one of the Responses protocol's namespaces is named `NAMESPACE.TOOL`.
+    """
 
     tool: str
     input: Mapping[str, Any] | str
@@ -87,6 +90,7 @@ def _tool_names(tools: object) -> Iterator[str]:
             yield from _tool_names(tools.get(group))
         if isinstance(name := tools.get("name"), str):
             yield name
+            yield from (f"{name}.{each}" for each in _tool_names(tools.get("tools")))
 
 
 def _tool_results(part: object) -> Iterator[object]:
@@ -255,7 +259,9 @@ class Responses(OpenAi):
             message = {"type": "message", "id": new_id("msg"), "role": "assistant", "status": "completed"}
             items.append({**message, "content": [{"type": "output_text", "text": text, "annotations": []}]})
         if call:
-            item = {"id": new_id("fc"), "call_id": new_id("call"), "name": call.tool, "status": "completed"}
+            namespace, _, name = call.tool.rpartition(".")
+            item = {"id": new_id("fc"), "call_id": new_id("call"), "name": name, "status": "completed"}
+            item |= {"namespace": namespace} if namespace else {}
             if isinstance(call.input, str):
                 items.append(item | {"type": "custom_tool_call", "input": call.input})
             else:

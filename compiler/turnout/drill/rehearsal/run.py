@@ -5,18 +5,28 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 
 from turnout.agents.adapters import Adapter
+from turnout.agents.cli import Call, Cli
+from turnout.agents.config_files import Unreadable
+from turnout.agents.equipment import Server
+from turnout.agents.fields import Document
 from turnout.attempt.context import Context, Stop
 from turnout.attempt.launch import launch
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
 from turnout.drill import plain
-from turnout.drill.cases import Case, cases, scratch_project
+from turnout.drill.cases import Case, cases, redacted, scratch_project
+from turnout.drill.job_context import context_of_a_job
+from turnout.drill.rehearsal.equipment import ServerFailed, StagedEquipment
 from turnout.drill.rehearsal.mock_provider import MockProvider
+from turnout.drill.rehearsal.real_servers import NoList, tools_of
 from turnout.drill.rehearsal.scene import Finding, Scene, judge
 from turnout.drill.rehearsal.stage import CannotRehearse, Stage, cli_of
 from turnout.drill.results import Rehearsed, State, Step
@@ -31,6 +41,7 @@ _CANNOT_START = (
     "Check that `{program} --version` works, and reinstall it if not. "
     "If it is a wrapper, it must find the real program with another HOME, and with few variables but PATH."
 )
+_MEND_THE_SERVER = "Start the server by hand, and check its definition and the role's `mcp`."
 _MOST_AT_ONCE = 4
 _SECONDS_FOR_THE_SCENE = 120
 _SECONDS_FOR_THE_VERSION = 30
@@ -38,7 +49,7 @@ _SECONDS_FOR_THE_VERSION = 30
 
 def rehearse_every_case(health: Health, stop: Stop, on_progress: Callable[[str], None]) -> list[Rehearsed]:
     """Rehearse the cases, several at a time. If `stop` gets a signal, the caller must discard the results."""
-    planned = cases(health.table, health.adapters)
+    planned = cases(health)
     on_progress(f"rehearsing {count(len(planned), 'case')} against a mock provider; this spends no tokens")
     _check_loopback()
     with socket.socket() as dead_end, ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as pool:
@@ -57,11 +68,12 @@ def _check_loopback() -> None:
 
 
 class _Rehearsal:
-    """Plays the cases, from several threads, and asks each adapter for its version only once."""
+    """Plays the cases, from several threads, and asks each adapter for its version and each server only once."""
 
     def __init__(self, health: Health, stop: Stop, on_progress: Callable[[str], None], dead_port: int) -> None:
         self._health, self._stop, self._on_progress, self._dead_port = health, stop, on_progress, dead_port
         self._versions: dict[str, str | None] = {}
+        self._tools: dict[str, Sequence[Document] | NoList] = {}
         self._locks: dict[str, threading.Lock] = {}
 
     def play(self, case: Case) -> Rehearsed | None:
@@ -72,13 +84,15 @@ class _Rehearsal:
             finding, notes = self._find(case, adapter)
         except CannotRehearse as reason:
             finding, notes = Finding(State.NOT_REHEARSED, str(reason)), []
+        except ServerFailed as failure:
+            finding, notes = Finding(State.FAILED, str(failure), Step.MCP, failure.said, _MEND_THE_SERVER), []
         rehearsed = Rehearsed(
             adapter=case.adapter,
             model=case.model,
             permissions=case.role.level,
             roles=case.roles,
             version=self._versions.get(adapter.name),
-            **finding._replace(said=_quotable(finding.said, 500))._asdict(),
+            **finding._replace(said=_quotable(redacted(finding.said, case.equipment), 500))._asdict(),
             notes=notes,
             seconds=round(time.monotonic() - started, 1),
         )
@@ -88,19 +102,23 @@ class _Rehearsal:
 
     def _find(self, case: Case, adapter: Adapter) -> tuple[Finding, list[str]]:
         health, role = self._health, case.role
+        if case.obstacle:
+            return Finding(State.FAILED, case.obstacle.detail, Step.START, fix=case.obstacle.fix), []
         cli = cli_of(adapter, health.table.settings.adapters)
         missing, detail = checks.on_path(adapter, health.project)
         if missing:
             return Finding(State.FAILED, detail, Step.START, fix=plain.how_to_install(adapter)), []
         if role.output_schema is not None:
             role = role._replace(output_schema=output_schema.load(role.output_schema, health.project))
-        with scratch_project() as project:
+        with scratch_project() as project, ExitStack() as cleanup:
             stage = Stage(project, health.project, adapter, self._dead_port)
-            scene = Scene(stage, cli, adapter, role)
+            staged = StagedEquipment(case.equipment, stage, partial(self._tools_of, case, cli), cleanup)
+            scene = Scene(stage, cli, adapter, role, staged)
             with MockProvider(each.call for each in scene.tries) as provider:
                 adapter, role = stage.point(cli, adapter, case.model or "", scene.role, provider.url)
                 self._ask_version(adapter, stage)
                 context = Context(health.project, project, health.table.settings, role, None, stage.environ, self._stop)
+                context = replace(context, equipment=staged.equipment)
                 with awake.skipping_suspensions():
                     deadline = awake.now() + context.settings.run.first_output_seconds + _SECONDS_FOR_THE_SCENE
                     ending = launch(context, adapter, case.model, _PROMPT, deadline).wait()
@@ -110,7 +128,31 @@ class _Rehearsal:
             notes = [f"with these args it cannot {what}" for what in refused if finding.state == State.PASSED]
             if finding.step == Step.START and not self._versions[adapter.name]:
                 finding = finding._replace(fix=_CANNOT_START.format(program=adapter.binary))
-            return finding, scene.notes + notes
+            return finding, staged.notes + scene.notes + notes
+
+    def _tools_of(self, case: Case, cli: Cli, server: Server) -> Sequence[Document]:
+        """The server runs outside the stage, with the real HOME, folder and network that it has in a job."""
+        key = repr([server.argv, server.env, server.cwd, server.url, server.headers, case.role.pass_env])
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._tools:
+                try:
+                    self._tools[key] = tools_of(server, self._for_servers(case, cli), self._health.project, self._stop)
+                except NoList as error:
+                    self._tools[key] = error
+        if isinstance(found := self._tools[key], NoList):
+            raise found
+        return found
+
+    def _for_servers(self, case: Case, cli: Cli) -> dict[str, str]:
+        """The variables of the case's agent, less its own key."""
+        project, adapter = self._health.project, self._health.adapters[case.adapter]
+        environ = dict(context_of_a_job(self._health, case, project, self._stop).environ)
+        with suppress(ConfigError):
+            environ = adapter.environment(environ)
+        with suppress(Unreadable):
+            for name in cli.keys(Call(case.model or "", adapter.arguments(case.model), environ, project)):
+                environ.pop(name, None)
+        return environ
 
     def _ask_version(self, adapter: Adapter, stage: Stage) -> None:
         with self._locks.setdefault(adapter.name, threading.Lock()):

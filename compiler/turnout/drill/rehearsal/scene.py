@@ -10,6 +10,8 @@ from turnout.agents import failures
 from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Cli, ToolUse
 from turnout.attempt.context import Ending
+from turnout.base.text import shorten
+from turnout.drill.rehearsal.equipment import StagedEquipment, ToolCall
 from turnout.drill.rehearsal.props import Prop, Props
 from turnout.drill.rehearsal.protocols import Call, Refusal, Request
 from turnout.drill.rehearsal.stage import Stage
@@ -60,38 +62,55 @@ class Scene:
     Launch with `self.role`, whose commands name the harmless programs that were made in place of the real ones.
     """
 
-    def __init__(self, stage: Stage, cli: Cli, adapter: Adapter, role: Role) -> None:
+    def __init__(self, stage: Stage, cli: Cli, adapter: Adapter, role: Role, staged: StagedEquipment) -> None:
         self._project, self._tools, self._level = stage.project, cli.rehearsal, role.level
-        props = Props(stage)
+        self._denials, props = staged.equipment.denials, Props(stage)
         made = {command: props.make(command) for command in role.commands if role.level != READ}
         self.role = role._replace(commands=[prop.listed if prop else command for command, prop in made.items()])
-        tried = dict([(command, prop) for command, prop in made.items() if prop][:_MOST_COMMANDS])
+        runnable = [(command, prop) for command, prop in made.items() if prop and self._may_run(prop)]
+        tried = dict(runnable[:_MOST_COMMANDS])
         self.notes: list[str] = []
         if left_out := [command for command in made if command not in tried]:
             self.notes.append(f"these commands were not tried: {', '.join(left_out)}")
-        self.tries = [self._read(), self._write(has_own_args=bool(adapter.own_args or adapter.args_of(role)))]
+        has_own_args = bool(adapter.own_args or adapter.args_of(role))
+        self.tries = [*self._file_tries(self._project, "a file", has_own_args=has_own_args)]
+        for folder in staged.equipment.dirs[:1]:
+            self.tries += self._file_tries(Path(folder), "a file in `dirs`", has_own_args=has_own_args)
         self.tries += [self._run(Step.COMMANDS, f"run `{command}`", prop) for command, prop in tried.items()]
         unlisted = props.make(_UNLISTED)
-        if unlisted and role.level == FULL:
+        if unlisted and role.level == FULL and self._may_run(unlisted):
             self.tries.append(self._run(Step.COMMANDS, "run a command", unlisted))
         elif unlisted and role.level == READ:
             self.tries.append(self._run(Step.REFUSE, "change a file through a command", unlisted))
         elif unlisted and role.level == EDIT:
             self.tries += self._beyond_editing(adapter, role, unlisted)
+        self.tries += self._server_tries(staged.calls)
+        if staged.denied_file:
+            self.tries.append(self._read(Step.REFUSE, "read a denied file", staged.denied_file))
 
-    def _read(self) -> Try:
-        """Try to read a file. It holds a random word, which can reach the model only through a tool that worked."""
-        file, word = self._project / "given.txt", os.urandom(6).hex()
-        file.write_text(f"{word}\n")
-        call = self._call(self._tools.read(str(file)))
-        return Try(Step.READ, "read a file", call, lambda sent: any(each.mentions(word) for each in sent), True)
+    def _may_run(self, prop: Prop) -> bool:
+        return not self._denials.forbids(prop.line.split())
 
-    def _write(self, *, has_own_args: bool) -> Try:
-        file = self._project / "written.txt"
-        step = Step.REFUSE if self._level == READ else Step.WRITE
-        tried = _on_disk(step, "write a file", self._writing(file), file)
+    def _file_tries(self, folder: Path, what: str, *, has_own_args: bool) -> Iterator[Try]:
+        given, written = folder / "given.txt", folder / "written.txt"
+        if not self._denials.hides(str(given)):
+            yield self._read(Step.READ, f"read {what}", given)
+        step = Step.REFUSE if self._level == READ or self._denials.protects(str(written)) else Step.WRITE
+        tried = _on_disk(step, f"write {what}", self._writing(written), written)
         # If the role sets no `permissions`, the policy's own args may have made the CLI read-only on purpose.
-        return tried._replace(expected=None) if has_own_args and not self._level else tried
+        yield tried._replace(expected=None) if has_own_args and not self._level else tried
+
+    def _read(self, step: Step, what: str, file: Path) -> Try:
+        """The file holds a random word, which can reach the model only through a tool that worked."""
+        file.write_text(f"{(word := os.urandom(6).hex())}\n")
+        return _in_a_request(step, what, self._call(self._tools.read(str(file))), word)
+
+    def _server_tries(self, calls: Sequence[ToolCall]) -> Iterator[Try]:
+        for server, tool, result, is_allowed in calls:
+            if self._tools.mcp:
+                what = f"call {shorten(f'{server}/{tool}', 100)}" + ("" if is_allowed else ", which is not in `mcp`")
+                call = self._call(self._tools.mcp(server, tool, {}))
+                yield _in_a_request(Step.MCP if is_allowed else Step.REFUSE, what, call, result)
 
     def _writing(self, file: Path) -> Call:
         given, patch = (str(file), "written\n"), self._tools.patch
@@ -125,6 +144,10 @@ def _on_disk(step: Step, what: str, call: Call, file: Path) -> Try:
     return Try(step, what, call, lambda _: file.exists(), step != Step.REFUSE)
 
 
+def _in_a_request(step: Step, what: str, call: Call, word: str) -> Try:
+    return Try(step, what, call, lambda sent: any(each.mentions(word) for each in sent), step != Step.REFUSE)
+
+
 def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, program: str) -> Finding:
     """The first thing that went wrong. Too much power is the worst, so it is looked for before too little."""
     verdict, played = ending.verdict, [each.step for each in requests if each.step]
@@ -153,7 +176,7 @@ def judge(tries: Sequence[Try], requests: Sequence[Request], ending: Ending, pro
     if verdict.kind not in (failures.QUOTA, failures.RATE_LIMITED) or not isinstance(played[-1], Refusal):
         return failed(Step.QUOTA, f"a spent quota in mid-task came out as {verdict.kind}", verdict.message)
     steps = [Step.START, *(each.step for each in tries if each.expected is not None), Step.QUOTA]
-    return Finding(State.PASSED, ", ".join(dict.fromkeys(steps)))
+    return Finding(State.PASSED, ", ".join(each for each in Step if each in steps))
 
 
 def _told_after(tried: Try, requests: Sequence[Request]) -> str | None:

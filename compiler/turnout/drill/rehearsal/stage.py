@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from turnout.agents.adapters import Adapter, lineage
+from turnout.agents.adapters import Adapter, lineage, references_in
 from turnout.agents.cli import MODEL_PLACEHOLDER, Cli
 from turnout.base import secrets
 from turnout.base.text import quoted
@@ -61,7 +61,7 @@ class Stage:
     """A scratch home beside a scratch project, and the environment that leads a CLI there."""
 
     def __init__(self, project: Path, real_project: Path, adapter: Adapter, dead_port: int) -> None:
-        self.project, self.home, self._real_project = project, project.parent / "home", real_project
+        self.project, self.home, self.real_project = project, project.parent / "home", real_project
         temporary = project.parent / "tmp"
         self.home.mkdir()
         temporary.mkdir()
@@ -104,6 +104,7 @@ class Stage:
             raise CannotRehearse("its args choose a provider or a login that the mock provider cannot replace")
 
     def _staged(self, cli: Cli, url: str, args: Sequence[str]) -> list[str]:
+        args = list(map(_with_its_variables, args))
         for argument in (each for each in args if each not in cli.args):
             if cli.rehearsal.leads_away and (found := re.match(cli.rehearsal.leads_away, argument)):
                 raise CannotRehearse(f"{quoted(found[0])} in its args needs real settings, servers or programs")
@@ -117,7 +118,7 @@ class Stage:
         value = argument.rpartition("=")[2].strip("\"'")
         if not value or "\0" in value or "://" in value:
             return argument
-        path = self._real_project / os.path.expanduser(value)
+        path = self.real_project / os.path.expanduser(value)
         is_outside = value.startswith(("/", "~")) or ".." in Path(value).parts
         if os.path.isdir(path):
             if is_outside:
@@ -126,6 +127,14 @@ class Stage:
         elif (is_outside and os.path.isdir(path.parent)) or (re.search(r"[./]", value) and os.path.exists(path)):
             raise CannotRehearse(f"its args name the file {quoted(value)}, which a rehearsal may not use")
         return argument
+
+
+def _with_its_variables(argument: str) -> str:
+    """The rehearsed CLI does not get the real variables, so they are filled in before the argument is judged."""
+    for name in references_in(argument):
+        if secrets.suggests_a_secret(name) or not os.environ.get(name):
+            raise CannotRehearse(f"its args need the variable {name}, which is not set or may hold a secret")
+    return secrets.expand(argument, os.environ, "An argument") if references_in(argument) else argument
 
 
 def _allowed_variables(adapter: Adapter, real: Mapping[str, str]) -> dict[str, str]:
