@@ -1,6 +1,7 @@
 """`make demo`: a job hits a quota in mid-run and finishes on its fallback. No agent CLI and no network is used."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -18,12 +19,13 @@ provider_availability:
 """
 STAND_INS = {
     "claude": """\
-import json
+import json, os, time
 def emit(kind, **block):
-    print(json.dumps({"type": kind, "message": {"content": [block]}}))
+    print(json.dumps({"type": kind, "message": {"content": [block]}}), flush=True)
 def use(tool, output="", **given):
     emit("assistant", type="tool_use", id=tool, name=tool, input=given)
     emit("user", type="tool_result", tool_use_id=tool, content=output)
+    time.sleep(float(os.environ["PAUSE"]))
 print(json.dumps({"type": "system", "subtype": "init"}))
 todos = [{"content": "Migrate the database", "status": "completed"}, {"content": "Finish the parser"}]
 use("Bash", "3 tables migrated", command="./migrate")
@@ -31,15 +33,20 @@ use("TodoWrite", todos=todos)
 open("parser.py", "w").write("def parse(text): ...")
 use("Write", file_path="parser.py")
 limit = "You've hit your session limit · resets 4:20am (Europe/Warsaw)"
-print(json.dumps({"type": "result", "is_error": True, "result": limit}))
+spent = {"usage": {"input_tokens": 18200, "output_tokens": 450}, "total_cost_usd": 0.12}
+print(json.dumps({"type": "result", "is_error": True, "result": limit, **spent}))
 raise SystemExit(1)
 """,
     "codex": """\
-import re, sys
+import json, os, re, sys, time
 told = sys.stdin.read()
+time.sleep(float(os.environ["PAUSE"]))
 step, file = re.search(r"- .to do. (.*)", told)[1], re.search(r"were changed.- (\\S+)", told, re.S)[1]
 migration = "has run, so I left it" if "./migrate  [exit code 0]" in told else "RAN TWICE"
-print(f"[stand-in for codex] ./migrate {migration}. I was told of {file}, and did the plan's next step: {step}.")
+said = f"[stand-in for codex] ./migrate {migration}. I was told of {file},\\nand did the plan's next step: {step}."
+print(json.dumps({"type": "thread.started", "thread_id": "demo"}))
+print(json.dumps({"type": "item.completed", "item": {"id": "0", "type": "agent_message", "text": said}}))
+print(json.dumps({"type": "turn.completed", "usage": {"input_tokens": 15300, "output_tokens": 380}}))
 """,
 }
 
@@ -75,6 +82,8 @@ class Demo:
     def __init__(self, scratch: Path) -> None:
         self.project, programs = scratch / "project", scratch / "stand-ins"
         self.environ = {"HOME": str(scratch / "home"), "PATH": str(programs), "LANG": "C.UTF-8"}
+        self.environ |= {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
+        self.environ["PAUSE"] = "1" if sys.stdout.isatty() else "0"  # so that a person can follow the stand-ins
         self.project.mkdir()
         programs.mkdir()
         (self.project / "bernstein.yaml").write_text(POLICY)
@@ -83,18 +92,20 @@ class Demo:
             (programs / name).chmod(0o755)
 
     def show(self, *arguments: str) -> None:
-        print(f"$ turnout {shlex.join(arguments)}\n{self._turnout(*arguments)}")
+        print(f"$ turnout {shlex.join(arguments)}", flush=True)
+        self._turnout(*arguments, stdout=None)
+        print()
 
     def ask(self, *arguments: str) -> dict:
-        return json.loads(self._turnout(*arguments, "--json"))
+        return json.loads(self._turnout(*arguments, "--json", stdout=subprocess.PIPE))
 
-    def _turnout(self, *arguments: str) -> str:
+    def _turnout(self, *arguments: str, stdout: int | None) -> str:
         argv = [sys.executable, "-B", "-m", "turnout", *arguments]
         done = subprocess.run(
-            argv, cwd=self.project, env=self.environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+            argv, cwd=self.project, env=self.environ, stdout=stdout, stderr=subprocess.STDOUT, encoding="utf-8"
         )
         if done.returncode:
-            sys.exit(done.stdout)
+            sys.exit(done.stdout or done.returncode)
         return done.stdout
 
 

@@ -61,8 +61,8 @@ def test_filters_and_totals(site, monkeypatch):
         listed, text = site.json("jobs", "--limit", 1), site.run("jobs", "--limit", 4).stdout
     assert [(each["state"], each["usage"]) for each in listed["jobs"]] == [("running", usage())]
     states = {"ok": 2, "interrupted": 2, "running": 1}
-    assert listed["totals"] == {"jobs": 5, "states": states, "usage": usage(50_100, 1010, 0.31)}
-    assert site.json("jobs", "--role", "reviewer")["totals"]["usage"] == usage(100, 10)
+    assert listed["totals"] == {"jobs": 5, "states": states, "usage": usage(50_100, 1010, 0.31, 8960)}
+    assert site.json("jobs", "--role", "reviewer")["totals"]["usage"] == usage(100, 10, unpriced=110)
     for words in ("codex/gpt-5.2 (try 2)", "50,000/1,000", "5 jobs: ", "50,100 tokens in", "newest 4. --limit 0"):
         assert words in text
     assert site.run("jobs", "--role", "nobody").stdout == "No job matches.\n"
@@ -106,6 +106,26 @@ def test_a_running_command_is_not_called_cut_off(site):
     story = site.run("show", "t").stdout
     assert "make  (result unknown)" in story
     assert f"turnout resume {writer.record.id}" in story
+
+
+@pytest.mark.parametrize("flags", [[], ["--follow"], ["--format", "markdown"], ["--format", "html"]])
+def test_an_error_is_told_again_only_if_something_happened_in_between(site, flags):
+    writer, complaint = create(), events.Complaint("No credit")
+    writer.add(Launching("claude", None))
+    writer.add(events.Error(complaint))
+    run_command(writer, "make", "built", 0)
+    writer.add(events.Error(complaint))
+    writer.add(events.Error(complaint, final=True))
+    end_attempt(writer, "quota_exhausted", "No credit")
+    finish(writer, "no_healthy_provider")
+    assert site.run("show", "t", *flags).stdout.count("No credit") == 2
+
+
+def test_an_attempt_that_turnout_stopped_is_not_said_to_have_failed(ready):
+    ready.install("claude", script="exec sleep 600")
+    ready.run("run", "developer", "hi", "--task-id", "t", "--timeout", "3s", code=124)
+    assert "claude/opus: stopped (deadline)" in ready.run("show", "t").stdout
+    assert "has ended: deadline" in ready.run("show", "t", "--follow").stdout
 
 
 def test_the_prompt_is_shown_redacted_where_the_secret_is_not_known(site):
@@ -175,7 +195,7 @@ def test_a_store_that_cannot_be_read_is_refused_clearly(site, statement, error, 
 def test_the_frozen_records_of_format_1_open_whole(site):
     shutil.copytree(DATA / "frozen" / "jobs-1", site.state / "jobs")
     config = ["--config", SAMPLE_PROJECT / "bernstein.yaml"]
-    totals = {"jobs": 2, "states": {"interrupted": 1, "ok": 1}, "usage": usage(50_100, 1010, 0.31)}
+    totals = {"jobs": 2, "states": {"interrupted": 1, "ok": 1}, "usage": usage(50_100, 1010, 0.31, 8960)}
     assert site.json("jobs", *config)["totals"] == totals
     job = json.loads(site.run("show", "currency", "--format", "json", *config).stdout)
     first, second = job["attempts"]

@@ -1,12 +1,14 @@
 """`init` with the real CLIs: the models that it writes are theirs, cost no token to find, and pass a rehearsal."""
 
 import json
+import shlex
 import shutil
 
 import pytest
 import yaml
 
 from support.cli_table import CLIS, KEY
+from support.mock_provider import Say
 from support.real_cli import IsolatedSite
 
 pytestmark = pytest.mark.agents
@@ -60,6 +62,36 @@ def test_with_all_eight_installed(isolated):
     assert (chain["claude"], chain["codex"]) == ("opus", old["upgrade"]["model"])
     assert init(isolated, ANTHROPIC_MODEL="claude-sonnet-4-6")[0]["claude"] == "claude-sonnet-4-6"
     assert [each.path for provider in providers for each in provider.requests if each.method == "POST"] == []
+
+
+def test_the_drill_hears_of_a_missing_login_and_a_retired_model(isolated):
+    providers = [isolated.serve(name) for name in ("claude", "codex")]
+    catalogue = json.loads(isolated.run("debug", "models", program=["codex"]).stdout)["models"]
+    old = next(each for each in catalogue if each["upgrade"])
+
+    def notes(chain):
+        rows = isolated.json("doctor", env={"TURNOUT_CHAIN": chain})["elements"]
+        return [" ".join(row["notes"]) if row["doubtful"] else None for row in rows]
+
+    retired, *sound = notes(f"claude/claude-opus-4-1,claude/opus,codex/{old['upgrade']['model']}")
+    assert ("no longer runs" in retired, sound) == (True, [None, None])
+    assert [each.path for provider in providers for each in provider.requests if each.method == "POST"] == []
+    del isolated.env["ANTHROPIC_API_KEY"], isolated.env["CODEX_API_KEY"]
+    (isolated.home / ".codex/config.toml").write_text("")
+    claude, codex = notes(f"claude/opus,codex/{old['slug']}")
+    assert "no login" in claude
+    assert "no login" in codex
+    assert f"It offers {old['upgrade']['model']}" in codex
+
+
+def test_the_line_that_a_first_run_suggests_fails_over_with_no_file(isolated):
+    keep_only(isolated, "claude", "codex")
+    isolated.serve_outage("claude", "quota")
+    isolated.serve("codex", [Say("Fixed.")])
+    said = isolated.run("run", "Fix the test", code=2).stderr
+    _, *arguments = shlex.split(next(line for line in said.splitlines() if "turnout run" in line))
+    done = isolated.json(*arguments)
+    assert (done["answer"], [each["adapter"] for each in done["attempts"]]) == ("Fixed.", ["claude", "codex"])
 
 
 def test_qwen_copilot_and_pi(isolated):

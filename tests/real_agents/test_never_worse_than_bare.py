@@ -106,7 +106,7 @@ def subagent(cli):
         "codex": (
             # Its tool for waiting needs the subagent's id, which a script cannot know. So the model thinks meanwhile.
             [
-                Call("spawn_agent", {"message": SUBTASK}, namespace="multi_agent_v1"),
+                Call("multi_agent_v1.spawn_agent", {"message": SUBTASK}),
                 replace(shell(cli, "true"), seconds=LONG + 8),
             ],
             [finding],

@@ -201,7 +201,7 @@ def outages(
     logs = list({log.resolve(): log for each in folders or [None] for log in _log_folders(each, config)}.values())
     period = since or 0, float("inf") if until is None else until
     story = history(logs, None if no_key else _key_if_any(), *period, outage_reports.most_tasks(format_name))
-    output.deliver(outage_reports.report(story, format_name), file)
+    output.deliver(outage_reports.report(story, format_name, output.screen(file)), file)
     for line in [*story.problems[:_PROBLEMS_SHOWN], *story.notes] if format_name != "json" else ():
         output.remark(str(line))
     return int(bool(story.problems))

@@ -33,12 +33,13 @@ def doctor_command(
 ) -> int:
     """Find broken fallbacks before an outage does.
 
-    Exits 1 when any element is broken, or fails its rehearsal.
+    The plain drill starts no agent, and says what that leaves unchecked. It asks each CLI about its login and
+    models, unless probes are disabled. Exits 1 when any element is broken, or fails its rehearsal.
 
     \b
     Example:
-      turnout doctor --failover-drill --rehearse
-      turnout doctor --failover-drill --format html --output drill.html
+      turnout doctor --rehearse
+      turnout doctor --format html --output drill.html
     """
     format_name = options.chosen_format(format_name, as_json)
     health = options.health_for(config, offline=offline, for_operator=True)
@@ -62,7 +63,7 @@ def doctor_command(
         if stop.signal:
             return 128 + stop.signal
     result = drill(health, verdicts, rehearsals)
-    output.deliver(reports.report(result, format_name, colour=not file and output.wants_colour()), file)
+    output.deliver(reports.report(result, format_name, screen=output.screen(file)), file)
     if file:
         output.remark(f"{reports.summary(result)} The report is in {file}.")
     if not result.ok and (advice := missing_programs.for_the_policy(health)):

@@ -51,5 +51,5 @@ def explain_command(decision_hash: str, config: Path | None, as_json: bool) -> i
     if as_json:
         output.print_json(explanation.document(found) | {"hmacs_checked": key is not None})
     else:
-        output.write(explanation.text(found))
+        output.write(explanation.text(found, output.screen()))
     return 0

@@ -44,21 +44,22 @@ def status_command(
     elif format_name == "json":
         report = json.dumps(found.as_json(), indent=2) + "\n"
     else:
-        report = as_text(found, colour=not file and output.wants_colour())
+        report = as_text(found, screen=output.screen(file))
     output.deliver(report, file, at_once=True)
 
 
 def _metrics(health: Health, found: Overview) -> str:
-    from turnout.records.listing import tally
+    from turnout.records.listing import tally, waiting
     from turnout.records.store import JobStore  # the other formats do not pay for the job records
     from turnout.reports.prometheus import PERIODS, as_metrics
 
-    store, tallies = JobStore(health.project), None
+    store, tallies, in_line = JobStore(health.project), None, None
     try:
         tallies = {name: tally(store, found.now - seconds) for name, seconds in PERIODS.items()}
+        in_line = waiting(store)
     except ConfigError as error:  # health is still worth reporting
         warn(str(error))
-    return as_metrics(str(health.project), health.table, found, tallies)
+    return as_metrics(str(health.project), health.table, found, tallies, in_line)
 
 
 @click.command("hold")

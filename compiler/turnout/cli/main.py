@@ -16,27 +16,16 @@ from turnout.base.version import VERSION
 from turnout.cli import output
 from turnout.errors import PolicyError, TurnoutError
 
-# Each command's module, in the order of the help. A module is imported only when its command is used.
-_COMMANDS = {
-    "init": "policy",
-    "validate": "policy",
-    "compile": "policy",
-    "doctor": "doctor",
-    "run": "run",
-    "resume": "run",
-    "jobs": "jobs",
-    "show": "jobs",
-    "route": "route",
-    "classify": "classify",
-    "status": "health",
-    "hold": "health",
-    "release": "health",
-    "diff": "review",
-    "whatif": "review",
-    "explain": "explain",
-    "audit": "audit",
-    "completion": "completion",
+# Each command's module, by what the user is doing. A module is imported only when its command is used.
+TOPICS = {
+    "Run jobs": {"run": "run", "resume": "run", "stop": "jobs", "jobs": "jobs", "show": "jobs"},
+    "Set up": {"init": "policy", "validate": "policy", "compile": "policy", "completion": "completion"},
+    "Prepare for an outage": {"doctor": "doctor", "whatif": "review", "diff": "review"},
+    "During an outage": {"status": "health", "hold": "health", "release": "health"},
+    "See where jobs went, and why": {"explain": "explain", "audit": "audit"},
+    "Route from your own scheduler": {"route": "route", "classify": "classify"},
 }
+_COMMANDS = {name: module for topic in TOPICS.values() for name, module in topic.items()}
 
 
 class _LazyGroup(click.Group):
@@ -45,11 +34,23 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
-            command: click.Command = getattr(import_module(f"turnout.cli.{_COMMANDS[cmd_name]}"), f"{cmd_name}_command")
-            return command
+            return _load(cmd_name)
         if not ctx.resilient_parsing and not cmd_name.startswith("-"):
             ctx.fail(f"No such command {cmd_name!r}. {suggest(cmd_name, _COMMANDS)}")
         return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for topic, names in TOPICS.items():
+            with formatter.section(topic):
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str()) for name in names])
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(import_module(f"turnout.cli.{_COMMANDS[name]}"), f"{name}_command")
+    for each in (command, *getattr(command, "commands", {}).values()):
+        each.short_help = " ".join((each.help or "").partition("\n\n")[0].split())  # or click would cut it to a line
+    return command
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -59,8 +60,9 @@ def cli() -> None:
 
     \b
     Example:
+      turnout run --chain claude/opus,codex/MODEL "Fix the failing test"
       turnout init
-      turnout doctor --failover-drill
+      turnout doctor
       turnout run developer "Fix the failing test"
     """
 

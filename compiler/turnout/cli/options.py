@@ -10,7 +10,7 @@ import click
 from turnout.base import places
 from turnout.base.text import quoted
 from turnout.base.times import DAY, LONGEST_DURATION, parse_duration, parse_moment
-from turnout.errors import ConfigError
+from turnout.errors import ConfigError, PolicyError
 from turnout.routing.loading import table_for
 
 if TYPE_CHECKING:
@@ -23,6 +23,11 @@ config = click.option(
     type=FILE,
     metavar="FILE",
     help="The policy. By default TURNOUT_CONFIG, else the nearest bernstein.yaml.",
+)
+chain = click.option(
+    "--chain",
+    metavar="CLI/MODEL,...",
+    help="The CLIs and their models, best first. By default TURNOUT_CHAIN.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 offline = click.option("--offline", is_flag=True, help="Route with probes disabled, as TURNOUT_OFFLINE=1 does.")
@@ -74,7 +79,14 @@ def complete_role(context: click.Context, _: click.Parameter, start: str) -> lis
 def health_for(config: Path | None, *, offline: bool = False, for_operator: bool = False) -> "Health":
     from turnout.routing.health import Health
 
-    path = places.find_config(config)
+    try:
+        path = places.find_config(config)
+    except PolicyError as missing:
+        if not for_operator:
+            raise
+        from turnout.cli import no_policy
+
+        return no_policy.health(missing, offline=offline)
     return Health(table_for(path), places.project_of_config(path), offline=offline, for_operator=for_operator)
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -13,6 +14,9 @@ from turnout.base import files
 from turnout.base.text import printable
 from turnout.cli.streams import Inlet, Remarks, Results
 from turnout.errors import ConfigError
+from turnout.reports.terminal import WHOLE, Screen
+
+_USUAL_WIDTH = 80
 
 remarks = Remarks()
 results = Results(remarks)
@@ -69,8 +73,29 @@ def deliver(report: str, file: Path | None, *, at_once: bool = False) -> None:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
 
 
+def screen(file: Path | None = None) -> Screen:
+    """What `deliver` would write to."""
+    is_a_terminal = (file is None or str(file) == "-") and os.isatty(1)
+    return Screen(width_of(1), wants_colour()) if is_a_terminal else WHOLE
+
+
+def width_of(terminal: int) -> int:
+    """COLUMNS counts only if the terminal does not know, since it goes stale with a resize."""
+    with suppress(OSError):
+        if width := os.get_terminal_size(terminal).columns:
+            return width
+    with suppress(ValueError):
+        if (width := int(os.environ.get("COLUMNS", ""))) > 0:
+            return width
+    return _USUAL_WIDTH
+
+
+def takes_escape_codes() -> bool:
+    return os.environ.get("TERM") != "dumb"
+
+
 def wants_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return takes_escape_codes() and not os.environ.get("NO_COLOR")
 
 
 def show_usage_error(error: click.ClickException) -> None:

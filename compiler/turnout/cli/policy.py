@@ -22,21 +22,25 @@ _SCHEMA_NAME = "policy.schema.json"
 
 
 @click.command("init")
+@options.chain
 @options.config
 @options.as_json
-def init_command(config: Path | None, as_json: bool) -> None:
+def init_command(chain: str | None, config: Path | None, as_json: bool) -> None:
     """Write a starter policy in this folder, from the agent CLIs on PATH.
 
     Each CLI gets the model that you configured for it, or else its own current one. Finding that costs no token.
+    With --chain, the policy has that chain instead.
     An existing bernstein.yaml is added to, and an existing policy is never overwritten.
 
     \b
     Example:
       turnout init
+      turnout init --chain claude/opus,codex/MODEL
     """
-    from turnout.agents import registry
+    from turnout.agents import equip, registry
     from turnout.cli import installed_models
-    from turnout.policy import warnings
+    from turnout.jobs import choice
+    from turnout.policy import role_equipment, warnings
     from turnout.policy.shape import schema_text
     from turnout.policy.starter import guess_tests, starter
 
@@ -47,7 +51,9 @@ def init_command(config: Path | None, as_json: bool) -> None:
     schema, tests = project / places.GENERATED / _SCHEMA_NAME, guess_tests(project)
     existing = read_policy(path) if path.exists() else b""
     choose = partial(installed_models.choices, project.absolute())
-    made = starter(existing, str(path), found, choose, os.path.relpath(schema, path.parent), tests)
+    servers = partial(equip.server_names, place=equip.Place(project.absolute(), project.absolute(), os.environ))
+    given = choice.given(chain)
+    made = starter(existing, str(path), found, choose, os.path.relpath(schema, path.parent), tests, servers, given)
     _write(schema, schema_text().encode())
     _write(Path(os.path.realpath(path)), made.content)
     if nearest and nearest != path:
@@ -56,19 +62,32 @@ def init_command(config: Path | None, as_json: bool) -> None:
             f"  If you did not mean that, delete {path}."
         )
     alone = made.compiled.table.roles_without_fallback()
-    for remark in [*made.remarks, *_about_the_clis(made.compiled.table, found)]:
+    about_the_clis = _not_installed(made.compiled.table) if given else _about_the_clis(made.compiled.table, found)
+    for remark in [*made.remarks, *about_the_clis]:
         output.remark(remark)
-    _remark_on(warnings.role_warnings(made.compiled.source, made.compiled.table), ())
+    source, table = made.compiled.source, made.compiled.table
+    _remark_on(
+        [*warnings.role_warnings(source, table), *role_equipment.findings(source, table, project).passed_over], ()
+    )
     if alone:
         output.remark(f"No fallback for {', '.join(map(quoted, alone))}. Give each a chain of two vendors' models.")
     if as_json:
         details = {"adapters": found, "test_command": tests or None, "roles_without_fallback": alone}
         output.print_json({"ok": True, "config": str(path), **details})
     else:
-        drill = ["turnout", "doctor", "--failover-drill", *(["--config", str(config)] if config else [])]
-        chain = ", then ".join(each.name for each in made.compiled.table.chains["developer"].elements)
-        output.say(f"{'Added a policy to' if existing else 'Wrote'} {path}. The role developer has {chain}.")
+        drill = ["turnout", "doctor", *(["--config", str(config)] if config else [])]
+        order = ", then ".join(each.name for each in made.compiled.table.chains["developer"].elements)
+        output.say(f"{'Added a policy to' if existing else 'Wrote'} {path}. The role developer has {order}.")
         output.say(f"Check those models. Next: {shlex.join(drill)}")
+
+
+def _not_installed(table: Table) -> Iterator[str]:
+    from turnout.agents.adapters import Adapters
+
+    adapters = Adapters(table.settings.adapters)
+    for program in dict.fromkeys(adapters[each.adapter].binary for each in table.chains["developer"].elements):
+        if not shutil.which(program):
+            yield printable(f"{program} is not on PATH. It is in the chain all the same.")
 
 
 def _about_the_clis(table: Table, found: list[str]) -> Iterator[str]:
@@ -101,7 +120,8 @@ def validate_command(config: Path | None, strict: bool, as_json: bool) -> int:
 
     path = places.find_config(config)
     compiled = compile_policy(read_policy(path), str(path), places.project_of_config(path))
-    found, noted = warnings(compiled.source, compiled.table), notes(compiled.source, compiled.table)
+    found = [*warnings(compiled.source, compiled.table), *compiled.passed_over]
+    noted = notes(compiled.source, compiled.table)
     failed = strict and bool(found)
     _remark_on(found, noted)
     if as_json:
@@ -134,7 +154,8 @@ def compile_command(config: Path | None, out: Path | None, check: bool, as_json:
     path = places.find_config(config)
     policy = read_policy(path)
     compiled = compile_policy(policy, str(path), places.project_of_config(path))
-    found = list(warnings.role_warnings(compiled.source, compiled.table))  # weak chains are `validate`'s business
+    # Weak chains are `validate`'s business.
+    found = [*warnings.role_warnings(compiled.source, compiled.table), *compiled.passed_over]
     _remark_on(found, warnings.role_notes(compiled.source, compiled.table))
     folder = out or Path(os.path.relpath(loading.table_path(path).parent))
     wanted = {folder / name: content for name, content in generated_files(compiled.document, compiled.table).items()}

@@ -10,6 +10,7 @@ from turnout.errors import ConfigError
 from turnout.policy.diff import diff
 from turnout.policy.whatif import single_outages, what_if
 from turnout.reports import review
+from turnout.reports.terminal import page
 from turnout.routing.loading import table_for
 
 
@@ -60,6 +61,6 @@ def whatif_command(down: tuple[str, ...], config: Path | None, as_json: bool) ->
     if as_json:
         output.print_json(review.scenario_document(scenarios[0]) if down else review.survey_document(scenarios))
     else:
-        output.write(review.scenarios_text(scenarios, colour=output.wants_colour()))
-        output.write("" if down else review.single_points_text(scenarios))
+        output.write(review.scenarios_text(scenarios, screen=output.screen()))
+        output.write("" if down else page(review.single_points_text(scenarios).splitlines(), output.screen()))
     return int(any(each.refused for each in scenarios))

@@ -1,9 +1,12 @@
 """Deciding where a task goes, for callers that launch the agent themselves."""
 
+import os
 from pathlib import Path
 
 import click
 
+from turnout.agents.adapters import Adapter
+from turnout.base import secrets
 from turnout.base.text import printable, quoted
 from turnout.cli import options, output
 from turnout.errors import NoHealthyProvider
@@ -50,7 +53,9 @@ def route_command(role: str, task_id: str, offline: bool, config: Path | None, a
             output.print_json({"ok": False, "error": str(refusal), **nobody, **describe_refusal(refusal)})
         return refusal.exit_code
     if as_json:
-        output.print_json({"ok": True, **{key: getattr(route, key) for key in _KEYS}, "trial": bool(route.lease)})
+        variables = _variables(health.adapters[route.adapter], route.model or "") if route.adapter else None
+        chosen = {key: getattr(route, key) for key in _KEYS}
+        output.print_json({"ok": True, **chosen, "trial": bool(route.lease), "env": variables})
         return 0
     if route.role != role:
         output.progress(f"role {quoted(role)} has no chain, so {route.role} serves it")
@@ -59,3 +64,14 @@ def route_command(role: str, task_id: str, offline: bool, config: Path | None, a
     output.progress(f"{route.reason}, {route.decision_hash or 'with no probe and no receipt'}")
     output.write(f"{printable(route.adapter or '-')}\t{printable(route.model or '-')}\n")
     return 0
+
+
+def _variables(adapter: Adapter, model: str) -> dict[str, object]:
+    """Names only. Even a value that the policy spells out may be a secret."""
+    from turnout.jobs.keys import keys_of
+
+    return {
+        "set": {name: [*dict.fromkeys(secrets.REFERENCE.findall(value))] for name, value in adapter.env.items()},
+        "unset": list(adapter.unset),
+        "keys": sorted(set(keys_of(adapter, model, os.environ, Path.cwd())).difference(adapter.unset)),
+    }

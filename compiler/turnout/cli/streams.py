@@ -8,6 +8,7 @@ import errno
 import io
 import os
 import time
+from _thread import allocate_lock  # `threading` is slower to import
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 2.0  # how much longer to wait for a reader once it is time to end
 _MOST_UNREAD_REMARKS = 1024 * 1024  # in bytes
 _CHUNK = 65536
+_ERASE = b"\r\x1b[J"  # all that is below too, as a terminal that is made narrower may fold the line
 
 
 def _is_ready(descriptor: int, *, to_write: bool, seconds: float | None = None) -> bool:
@@ -37,6 +39,17 @@ def has_input_within(seconds: float, must_end: Callable[[], bool]) -> bool:
         if awake.now() >= deadline:
             return False
     return True
+
+
+def has_unread_input() -> bool:
+    """Whether bytes are waiting on stdin now. It takes none, as they may be meant for another program."""
+    import fcntl
+    import termios
+
+    try:
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
 
 
 def read_input(most: int, must_end: Callable[[], bool]) -> bytes | None:
@@ -138,15 +151,38 @@ class Remarks(_Outlet):
     def __init__(self) -> None:
         super().__init__(2, "<stderr>")
         self._dropped = 0
+        self._lock, self._is_in_mid_line = allocate_lock(), False
+        self._live_line: bytes | None = None  # empty while it waits to be drawn again
 
     def write(self, data: "ReadableBuffer") -> int:
         data = bytes(data)
-        if self._backlog and self._backlog.size > _MOST_UNREAD_REMARKS:
-            self._dropped += data.count(b"\n")
-        else:
-            self._admit_losses()
-            self._put(data)
+        with self._lock:
+            if self._backlog and self._backlog.size > _MOST_UNREAD_REMARKS:
+                self._dropped += data.count(b"\n")
+            else:
+                if self._live_line is not None and not self._is_in_mid_line:
+                    self._live_line = b""
+                    self._put(_ERASE)  # even if ours is gone, as several jobs may share a terminal
+                self._admit_losses()
+                self._put(data)
+                self._is_in_mid_line = not data.endswith(b"\n") if data else self._is_in_mid_line
         return len(data)
+
+    def draw(self, line: bytes) -> None:
+        """Puts a line on a terminal in place of the last one, until the next write. A stalled terminal is sent none.
+
+        The cursor stays at its start, which is then found again after a resize.
+        """
+        with self._lock:
+            if line != self._live_line and not (self._is_in_mid_line or (self._backlog and self._backlog.size)):
+                self._live_line = line
+                self._put(_ERASE + line + b"\r")
+
+    def end_the_live_line(self, *, erase: bool) -> None:
+        with self._lock:
+            if erase and self._live_line:
+                self._put(_ERASE)
+            self._live_line = None
 
     def finish(self) -> None:
         """Waits briefly for unwritten lines. If stdout goes to the same reader, waits as long as stdout would."""

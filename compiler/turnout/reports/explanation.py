@@ -1,12 +1,14 @@
 """A decision hash in words."""
 
+from os.path import basename
+from textwrap import indent
 from typing import Any
 
 from turnout.audit.explain import Explanation
 from turnout.audit.records import details_of
 from turnout.audit.verify import Entry
 from turnout.base.text import count, printable
-from turnout.reports.terminal import columns
+from turnout.reports.terminal import Screen, columns, page
 from turnout.table import mask
 
 _RECEIPTS_SHOWN = 20
@@ -33,14 +35,14 @@ def document(found: Explanation) -> dict[str, Any]:
     }
 
 
-def text(found: Explanation) -> str:
+def text(found: Explanation, screen: Screen) -> str:
     facts, index = document(found), found.row.chosen_index
     down = [each.name for each, up in zip(found.elements, found.healthy, strict=True) if not up]
     choice = f"position {index}, {found.elements[index].name}" if index >= 0 else "nobody, so the task is refused"
     mode = "" if found.probing else "; probes disabled"
     shown = f", the last {_RECEIPTS_SHOWN}:" if found.receipt_count > _RECEIPTS_SHOWN else ""
     rows = [
-        ["hash", found.row.decision_hash],
+        ["hash", found.row.decision_hash.removeprefix("sha256:" if 0 < (screen.width or 0) <= 80 else "")],
         ["role", found.role + ("" if found.in_table else " (of an earlier policy: only the log knows this hash)")],
         ["outage", f"{facts['outage']} ({', '.join(down) or 'nothing'} down{mode})"],
         ["choice", f"{choice} ({found.row.reason})"],
@@ -50,12 +52,15 @@ def text(found: Explanation) -> str:
     receipts = [
         [
             *(str(each[name] or "-") for name in ("timestamp", "kind", "task_id", "host")),
-            f"{each['file']}:{each['line']}",
+            f"{basename(each['file']) if screen.width else each['file']}:{each['line']}",
             "" if each["verified"] else "DOES NOT VERIFY",
         ]
         for each in facts["receipts"][-_RECEIPTS_SHOWN:]
     ]
-    return "\n".join([*columns(rows), *(f"  {line}" for line in columns(receipts))]) + "\n"
+    indented = screen._replace(width=screen.width and max(screen.width - 2, 1))
+    # The receipts have no heading, so the columns that may go are named by a row that is not printed.
+    listed = columns([["", "", "", "HOST", "FILE", ""], *receipts], indented, drop=["HOST", "FILE"])[1:]
+    return page([*columns(rows, screen), *(indent(each, "  ") for each in listed)], screen)
 
 
 def _prediction(found: Explanation) -> str:

@@ -9,65 +9,91 @@ from turnout.base.text import count, printable, shorten
 from turnout.base.times import rfc3339, span
 from turnout.records.formats import document
 from turnout.records.listing import JobSummary, Listing
-from turnout.records.record import ACTIVE, Record
-from turnout.records.results import Outcome
-from turnout.reports.job_story import Chapter, Check, Story, money, tell, usage_in_words
-from turnout.reports.terminal import columns
+from turnout.records.record import ACTIVE, Effects, Record
+from turnout.records.results import Outcome, Usage
+from turnout.reports.job_story import Chapter, Check, Part, Story, estimate, tell, usage_in_words
+from turnout.reports.terminal import Screen, columns, page
 
 FORMATS = ("text", "json", "markdown", "html")
 _MARKS = {COMPLETED: "x", IN_PROGRESS: ">"}
 _LINES_OF_OUTPUT = 5
-_HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "TOKENS IN/OUT", "COST", "TASK"]
+_HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "DID", "TOKENS IN/OUT", "EST. COST", "TASK"]
+_LEAST_USEFUL_FIRST = ["TOKENS IN/OUT", "ROLE", "TOOK", "LAST AGENT", "EST. COST", "STARTED", "DID"]
 
 
-def table(listing: Listing, *, filtered: bool, colour: bool) -> str:
+def table(listing: Listing, *, filtered: bool, screen: Screen) -> str:
     if not listing.jobs:
         return "No job matches.\n" if filtered else "This project has no recorded job.\n"
     total = sum(listing.states.values())
     states = ", ".join(f"{number:,} {state}" for state, number in listing.states.items())
-    lines = columns([_HEADING, *map(_row, listing.jobs)], colour=colour)
-    lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.usage)}.")]
-    if total > len(listing.jobs):
+    rows = _groups(listing) if listing.by else [_HEADING, *(_row(each, screen) for each in listing.jobs)]
+    lines = columns(rows, screen, drop=() if listing.by else _LEAST_USEFUL_FIRST, clip=["TASK"])
+    lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.spent.usage)}.")]
+    if silent := listing.spent.silent:
+        lines.append(f"That leaves out {count(silent, 'finished attempt')} whose agent reported no usage.")
+    if not listing.by and total > len(listing.jobs):
         lines.append(f"These are the newest {len(listing.jobs):,}. --limit 0 lists all.")
-    return "\n".join(lines) + "\n"
+    return page(lines, screen)
 
 
-def _row(job: JobSummary) -> list[str]:
-    tokens = [job.usage.input_tokens, job.usage.output_tokens]
+def _groups(listing: Listing) -> list[list[str]]:
+    rows = [[str(listing.by).upper(), "JOBS", "TOKENS IN/OUT", "EST. COST"]]
+    for name, (jobs, usage, silent) in listing.groups.items():
+        rows.append([shorten(name, 60), f"{jobs:,}", _tokens(usage), estimate(usage, is_partial=bool(silent))])
+    return rows
+
+
+def _tokens(usage: Usage) -> str:
+    tokens = [usage.input_tokens, usage.output_tokens]
+    return "/".join("-" if each is None else f"{each:,.0f}" for each in tokens) if tokens != [None, None] else "-"
+
+
+def _row(job: JobSummary, screen: Screen) -> list[str]:
     agent = "/".join(filter(None, [job.adapter, job.model])) or "-"
+    outline = job.outline
+    tries = job.attempts - outline.attempts_before
+    counts = ", ".join(f"{name} {number}" for name, number in (("turn", outline.turns), ("try", tries)) if number > 1)
     return [
         job.id,
-        rfc3339(job.started_at),
-        span((time.time() if job.state in ACTIVE else job.updated_at) - job.started_at),
+        f"{span(time.time() - job.started_at).split()[0]} ago" if screen.width else rfc3339(job.started_at),
+        span((time.time() if job.state in ACTIVE else job.updated_at) - job.started_at - outline.pauses),
         job.state,
         shorten(job.role, 30),
-        shorten(agent, 36) + (f" (try {job.attempts})" if job.attempts > 1 else ""),
-        "/".join("-" if each is None else f"{each:,.0f}" for each in tokens) if tokens != [None, None] else "-",
-        "-" if job.usage.cost_usd is None else money(job.usage.cost_usd),
+        shorten(agent, 36) + (counts and f" ({counts})"),
+        _did(job.effects),
+        _tokens(job.usage),
+        estimate(job.usage),
         shorten(": ".join(filter(None, [job.task_id, job.title])), 60),
     ]
 
 
-def report(job: Record, format_name: str) -> str:
+def _did(effects: Effects) -> str:
+    files, commits, denials = effects
+    made = [count(number, noun) for number, noun in ((files, "file"), (commits, "commit")) if number]
+    said = ", ".join(made) or ("-" if files is None else "nothing")
+    return f"{said}, {denials:,} denied" if denials else said
+
+
+def report(job: Record, format_name: str, screen: Screen) -> str:
     if format_name == "json":
         return json.dumps(document(job), indent=2) + "\n"
     if format_name == "text":
-        return "".join(printable(line.expandtabs(4)).rstrip() + "\n" for line in _text(tell(job)))
+        return page((printable(line.expandtabs(4)).rstrip() for line in _text(tell(job))), screen)
     from turnout.reports.render import render
 
     story = tell(job)
     if format_name == "markdown":
         return render("job.md.j2", story=story, job=job)
-    return render("job.html.j2", story=story, job=job, bars=_bars(story))
+    return render("job.html.j2", story=story, job=job, bars=list(map(_bars, story.parts)))
 
 
-def _bars(story: Story) -> list[tuple[Chapter, float, float]]:
+def _bars(part: Part) -> list[tuple[Chapter, float, float]]:
     """Each attempt's left edge and width, in percent."""
-    start = story.job.started_at
-    length = max([*(each.attempt.started_at + each.seconds - start for each in story.chapters), 0.001])
+    start = part.turn.started_at
+    length = max([*(each.attempt.started_at + each.seconds - start for each in part.chapters), 0.001])
     return [
         (each, round(max(each.attempt.started_at - start, 0) / length * 100, 2), round(each.seconds / length * 100, 2))
-        for each in story.chapters
+        for each in part.chapters
     ]
 
 
@@ -76,16 +102,25 @@ def _text(story: Story) -> Iterator[str]:
     job = story.job
     yield f"Job {job.id}: {story.headline}"
     yield from (f"  {name}: {value}" for name, value in story.facts)
-    yield from _section("Prompt", job.shown_prompt.strip().split("\n"))
-    for chapter in story.chapters:
-        attempt = chapter.attempt
-        yield from _section(f"Attempt {attempt.number}, {attempt.name}: {chapter.ending}", [*_chapter(chapter)])
-    yield from _section("Check", [*_check(story.check)])
-    yield from _section("Changed files", story.files)
-    yield from _section("Answer", _quoted(job.answer.strip(), ""))
-    yield from _section("Why it stopped", _quoted((job.error or "").strip(), ""))
+    for part in story.parts:
+        yield from _part(part, [] if part.heading else story.files)
+    if len(story.parts) > 1:
+        yield from _section("Changed files, in all turns", story.files)
     if job.state not in (*ACTIVE, Outcome.OK):
         yield from ("", f"To go on: turnout resume {job.id}")
+
+
+def _part(part: Part, files: list[str]) -> Iterator[str]:
+    turn = part.turn
+    yield from _section(f"=== {part.heading}", [f"{name}: {value}" for name, value in part.facts])
+    yield from _section("Prompt", turn.shown_prompt.strip().split("\n"))
+    for chapter in part.chapters:
+        attempt = chapter.attempt
+        yield from _section(f"Attempt {attempt.number}, {attempt.name}: {chapter.ending}", [*_chapter(chapter)])
+    yield from _section("Check", [*_check(part.check)])
+    yield from _section("Changed files", files)
+    yield from _section("Answer", _quoted(turn.answer.strip(), ""))
+    yield from _section("Why it stopped", _quoted(part.why, ""))
 
 
 def _chapter(chapter: Chapter) -> Iterator[str]:
@@ -102,7 +137,7 @@ def _chapter(chapter: Chapter) -> Iterator[str]:
     yield from _list("Changed files", chapter.files)
     yield from _list("Commits", chapter.attempt.commits)
     yield from _list("Check", _check(chapter.check))
-    yield from _list("Ended with", _quoted(chapter.attempt.message.strip(), ""))
+    yield from _list("Ended with", _quoted(chapter.last_words, ""))
 
 
 def _check(check: Check | None) -> Iterator[str]:

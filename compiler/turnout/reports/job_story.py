@@ -4,22 +4,25 @@ import re
 import shlex
 from collections.abc import Iterator
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from turnout.agents import events
-from turnout.base.text import count, shorten
+from turnout.base.text import count, money, shorten
 from turnout.base.times import rfc3339, span
 from turnout.records import results
-from turnout.records.record import ACTIVE, HEAD, RUNNING, WAITING, AttemptRecord, Record
-from turnout.records.results import Outcome, Usage
+from turnout.records.record import ACTIVE, HEAD, RUNNING, WAITING, AttemptRecord, Record, Turn
+from turnout.records.results import Outcome, Usage, total
+from turnout.reports.terminal import short_hash
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _VERBS = {events.COMMAND: "ran", events.EDIT: "edited", events.READ: "read"}
 _HEADLINES: dict[str, str] = {
     Outcome.OK: "Finished.",
     RUNNING: "Still running.",
-    WAITING: "Waiting for a provider to come back.",
+    WAITING: "Waiting for its turn, or for a provider to come back.",
     Outcome.INTERRUPTED: "Interrupted before it finished.",
+    Outcome.OVER_BUDGET: "Stopped at its budget.",
 }
 _CUT_OFF = "ended before it had finished"
 
@@ -67,14 +70,44 @@ class Chapter(NamedTuple):
     files: list[str]
     check: Check | None
 
+    @property
+    def last_words(self) -> str:
+        """The message that it ended with, unless its deeds have told that already."""
+        message = self.attempt.message.strip()
+        told = (each.subject for each in self.deeds if each.verb in ("error", "said"))
+        return "" if any(each.split() == message.split() for each in told) else message
+
+
+class Part(NamedTuple):
+    """One turn. If it is the job's only one, it has no heading and no facts."""
+
+    turn: Turn
+    heading: str
+    tone: Tone
+    facts: list[tuple[str, str]]
+    chapters: list[Chapter]
+    check: Check | None  # unless the last chapter already has it
+
+    @property
+    def why(self) -> str:
+        """Why it stopped, less the last attempt's message and the check's output, which are told before."""
+        error = (self.turn.error or "").strip()
+        message = self.chapters[-1].attempt.message.strip() if self.chapters else ""
+        if message and error.endswith(f": {message}"):
+            return error.removesuffix(f": {message}") + "."
+        first, *rest = error.split("\n")
+        output = self.turn.check.output if self.turn.check else ""
+        if rest and output and all(each.strip().removesuffix("...") in output for each in rest):
+            return first.removesuffix(":") + "."
+        return error
+
 
 class Story(NamedTuple):
     job: Record
     headline: str
     tone: Tone
     facts: list[tuple[str, str]]
-    chapters: list[Chapter]
-    check: Check | None  # unless the last chapter already has it
+    parts: list[Part]
 
     @property
     def files(self) -> list[str]:
@@ -82,32 +115,71 @@ class Story(NamedTuple):
 
 
 def tell(job: Record) -> Story:
-    chapters = [_chapter(each, job.state == RUNNING and each is job.attempts[-1]) for each in job.attempts]
+    pauses = sum(each.pause for each in job.turns)
     facts = [
         ("Task", job.request.task_id),
         ("Role", job.request.role),
         ("Folder", str(job.request.folder)),
         ("Started", rfc3339(job.started_at)),
-        ("Took", "" if job.state in ACTIVE else span(job.updated_at - job.started_at)),
-        ("Usage", usage_in_words(job.usage)),
+        ("Took", "" if job.state in ACTIVE else span(job.updated_at - job.started_at - pauses)),
+        ("Usage", _usage_of(job.attempts)),
     ]
-    is_open = job.state in (*ACTIVE, Outcome.INTERRUPTED)
-    tone = Tone.GOOD if job.state == Outcome.OK else Tone.OPEN if is_open else Tone.BAD
-    check = _check(job.check)
-    check = None if chapters and chapters[-1].check == check else check
-    headline = _HEADLINES.get(job.state, f"Not finished: {job.state}.")
-    return Story(job, headline, tone, [each for each in facts if each[1]], chapters, check)
+    parts = [_part(job, number, *each) for number, each in enumerate(job.by_turn(), 1)]
+    return Story(job, *_headline(job.state), [each for each in facts if each[1]], parts)
 
 
-def money(dollars: float) -> str:
-    return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+def estimate(usage: Usage, *, is_partial: bool = False) -> str:
+    """For a table's cell. A sum that leaves something out ends in a plus."""
+    if usage.priced_usd is None:
+        return "unpriced" if usage.unpriced_tokens else "-"
+    return f"~{money(usage.priced_usd)}{'+' if usage.unpriced_tokens or is_partial else ''}"
 
 
 def usage_in_words(usage: Usage) -> str:
     tokens = [(usage.input_tokens, "in"), (usage.output_tokens, "out")]
     known = [f"{number:,.0f} tokens {way}" for number, way in tokens if number is not None]
-    known += [] if usage.cost_usd is None else [money(usage.cost_usd)]
+    if usage.estimated_usd is not None:
+        known.append(f"an estimated {money(usage.estimated_usd)}")
+    elif usage.priced_usd is not None:
+        known.append(f"an estimated {money(usage.priced_usd)} plus {usage.unpriced_tokens:,} tokens with no price")
+    elif usage.unpriced_tokens:
+        known.append("no known price")
     return ", ".join(known) or "unknown"
+
+
+def _usage_of(attempts: list[AttemptRecord]) -> str:
+    """An attempt that was cut off may have worked, and yet have reported nothing."""
+    usage = total(each.usage for each in attempts)
+    worked = (each for each in attempts if any(isinstance(x, events.Text | events.ToolCall) for x in each.events))
+    missing = sum(each.usage == Usage() for each in worked) if usage != Usage() else 0
+    return usage_in_words(usage) + (f", without {count(missing, 'attempt')} of unknown usage" if missing else "")
+
+
+def echoes(attempt: AttemptRecord) -> set[int]:
+    """The numbers of the errors that only repeat the one before, as a CLI does when it gives up."""
+    errors = [
+        (number, event.complaint.text if isinstance(event, events.Error) else None)
+        for number, (_, event) in attempt.moments.items()
+        if isinstance(event, events.Text | events.ToolCall | events.Retry | events.Error)
+    ]
+    return {number for (_, before), (number, text) in pairwise(errors) if text and text == before}
+
+
+def _headline(state: str) -> tuple[str, Tone]:
+    is_open = state in (*ACTIVE, Outcome.INTERRUPTED)
+    tone = Tone.GOOD if state == Outcome.OK else Tone.OPEN if is_open else Tone.BAD
+    return _HEADLINES.get(state, f"Not finished: {state}."), tone
+
+
+def _part(job: Record, number: int, turn: Turn, attempts: list[AttemptRecord]) -> Part:
+    state = turn.outcome or job.state
+    chapters = [_chapter(each, state == RUNNING and each is attempts[-1]) for each in attempts]
+    check, (headline, tone) = _check(turn.check), _headline(state)
+    check = None if chapters and chapters[-1].check == check else check
+    if len(job.turns) == 1:
+        return Part(turn, "", tone, [], chapters, check)
+    facts = [("Started", rfc3339(turn.started_at)), ("Usage", _usage_of(attempts))]
+    return Part(turn, f"Turn {number} of {len(job.turns)}: {headline}", tone, facts, chapters, check)
 
 
 def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
@@ -120,7 +192,7 @@ def _chapter(attempt: AttemptRecord, is_running: bool) -> Chapter:
         ("Took", "" if attempt.duration_seconds is None else span(seconds)),
         ("Usage", usage_in_words(attempt.usage)),
         ("Reported model", attempt.reported_model if attempt.reported_model != attempt.model else ""),
-        ("Decision", attempt.decision_hash),
+        ("Decision", short_hash(attempt.decision_hash or "")),
     ]
     gap = f"{count(attempt.dropped_events, 'event')} of this attempt did not fit the record"
     gap += f", among them {count(attempt.dropped_commands, 'command')}." if attempt.dropped_commands else "."
@@ -151,6 +223,8 @@ def _ending(attempt: AttemptRecord, is_running: bool) -> tuple[str, Tone]:
         return ("running" if is_running else "cut off, with no end recorded"), Tone.OPEN
     if attempt.kind == Outcome.OK:
         return "finished", Tone.GOOD
+    if attempt.cut_short:
+        return f"stopped ({attempt.cut_short})", Tone.OPEN
     why = attempt.kind if attempt.certain else "reason unknown"
     return f"failed ({why}{f', exit {attempt.exit_code}' if attempt.exit_code else ''})", Tone.BAD
 
@@ -163,13 +237,14 @@ def _deeds(attempt: AttemptRecord, is_running: bool) -> Iterator[Deed]:
             calls[event.id] = position
         elif isinstance(event, events.ToolResult) and event.id in calls:
             answers[calls[event.id]] = event
-    for position, (at, event) in enumerate(attempt.moments.values()):
+    repeated = echoes(attempt)
+    for position, (number, (at, event)) in enumerate(attempt.moments.items()):
         clock = rfc3339(at)[11:19]
         if isinstance(event, events.Text) and event.text.strip():
             yield Deed(clock, "said", event.text.strip())
         elif isinstance(event, events.ToolCall):
             yield _call(clock, event, answers.get(position), is_running)
-        elif isinstance(event, events.Retry | events.Error):
+        elif isinstance(event, events.Retry | events.Error) and number not in repeated:
             verb, tone = ("retried", Tone.OPEN) if isinstance(event, events.Retry) else ("error", Tone.BAD)
             status = event.complaint.status
             yield Deed(clock, verb, event.complaint.text.strip(), f"status {status}" if status else "", tone)

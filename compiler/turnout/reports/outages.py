@@ -11,7 +11,7 @@ from turnout.audit.outages import MOVED, REFUSED, History, Outage
 from turnout.audit.sightings import Task
 from turnout.base.text import count, printable, shorten
 from turnout.base.times import rfc3339, rfc3339_or_none, span
-from turnout.reports.terminal import columns
+from turnout.reports.terminal import WHOLE, Screen, columns, page
 
 FORMATS = ("text", "json", "html")
 _TICKS = 5
@@ -35,8 +35,8 @@ def most_tasks(format_name: str) -> float:
     return _TASKS_NAMED_IN_TEXT if format_name == "text" else math.inf
 
 
-def report(history: History, format_name: str) -> str:
-    return {"text": _text, "json": _json, "html": _page}[format_name](history)
+def report(history: History, format_name: str, screen: Screen = WHOLE) -> str:
+    return _text(history, screen) if format_name == "text" else {"json": _json, "html": _page}[format_name](history)
 
 
 def _json(history: History) -> str:
@@ -82,7 +82,7 @@ def _last_fields(values: tuple[object, ...]) -> str:
     return json.dumps(dict(zip(Task._fields[2:], values, strict=True)), separators=(f",{_TASK_INDENT}", ": "))[1:-1]
 
 
-def _text(history: History) -> str:
+def _text(history: History, screen: Screen) -> str:
     if not history.outages:
         return "No outage was seen, but the log does not verify.\n" if history.problems else "No outage was seen.\n"
     rows = [["ELEMENT", "SEEN DOWN", "SEEN BACK", "FOR", "CAUSE", "HOSTS", "RECORDS"]]
@@ -99,7 +99,9 @@ def _text(history: History) -> str:
                 "UNVERIFIED" if not each.verified else "good" if history.hmacs_checked else "HMACs unchecked",
             ]
         )
-    heading, *body = columns(rows)
+    # A warning about the records must not be what goes.
+    needless = ["RECORDS"] if all(row[-1] == "good" for row in rows[1:]) else []
+    heading, *body = columns(rows, screen, drop=[*needless, "HOSTS", "SEEN BACK"], wrap=["CAUSE", "HOSTS"])
     lines = [heading]
     for outage, line in zip(history.outages, body, strict=True):
         lines.append(line)
@@ -107,7 +109,7 @@ def _text(history: History) -> str:
             if named := outage.tasks.listed(kind)[:_TASKS_NAMED_IN_TEXT]:
                 names = ", ".join((t.task_id or t.role) + (f" to {t.moved_to}" if t.moved_to else "") for t in named)
                 lines.append(f"    {count(outage.tasks.total(kind), 'task')} {kind}: {printable(shorten(names, 400))}")
-    return "\n".join(lines) + "\n"
+    return page(lines, screen)
 
 
 def _page(history: History) -> str:

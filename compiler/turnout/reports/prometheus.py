@@ -10,7 +10,7 @@ from turnout.base.text import printable
 from turnout.base.times import DAY, HOUR
 from turnout.health.machine import BENCHED, DUE, HELD, ON_TRIAL, UP
 from turnout.health.store import DEGRADED
-from turnout.records.listing import FAILOVERS, INPUT_TOKENS, JOBS, OUTPUT_TOKENS, Tally
+from turnout.records.listing import FAILOVERS, INPUT_TOKENS, JOBS, MICRODOLLARS, OUTPUT_TOKENS, UNPRICED_TOKENS, Tally
 from turnout.routing.overview import DOWN, LOW, Overview
 from turnout.table.model import Table
 
@@ -28,9 +28,12 @@ _HELP = {
     "headroom_read_timestamp_seconds": "When a job last reported the window.",
     "shared_state_degraded": "1 if the fleet's server cannot be used.",
     "job_records_readable": "0 if the job records cannot be read, so that no job is counted.",
+    "waiting_jobs": "Jobs that are waiting for a place, for a crowd to thin out, or for a provider.",
     "recent_jobs": "Jobs that ended or were at work within the period.",
     "recent_failovers": "Times that those jobs moved to another element after a failure.",
     "recent_tokens": "Tokens that those jobs used, as far as their CLIs tell.",
+    "recent_estimated_usd": "An estimate of what those jobs cost, less their unpriced tokens.",
+    "recent_unpriced_tokens": "Tokens of those jobs that have no known price.",
 }
 
 
@@ -40,10 +43,19 @@ class _Sample(NamedTuple):
     value: float
 
 
-def as_metrics(project: str, table: Table, overview: Overview, tallies: Mapping[str, Tally] | None) -> str:
-    """`tallies` has one for each of PERIODS, or is None if the job records cannot be read."""
+def as_metrics(
+    project: str,
+    table: Table,
+    overview: Overview,
+    tallies: Mapping[str, Tally] | None,
+    waiting: Mapping[str, int] | None,
+) -> str:
+    """`tallies` has one for each of PERIODS, and `waiting` is by role. They are None if the records cannot be read."""
     samples = [*_elements(overview), *_roles(table, overview), *_headroom(overview), *_jobs(tallies)]
     samples.append(_Sample("report_timestamp_seconds", {}, overview.now))
+    if waiting is not None:
+        roles = dict.fromkeys([*table.chains, *table.fixed, *waiting])
+        samples += [_Sample("waiting_jobs", {"role": role}, waiting.get(role, 0)) for role in roles]
     if overview.shared:
         samples.append(_Sample("shared_state_degraded", {}, overview.shared == DEGRADED))
     lines = []
@@ -91,6 +103,9 @@ def _jobs(tallies: Mapping[str, Tally] | None) -> Iterable[_Sample]:
             for direction, name in (("input", INPUT_TOKENS), ("output", OUTPUT_TOKENS)):
                 if name in counts:
                     yield _Sample("recent_tokens", labels | {"direction": direction}, counts[name])
+            if MICRODOLLARS in counts:
+                yield _Sample("recent_estimated_usd", labels, counts[MICRODOLLARS] / 1e6)
+                yield _Sample("recent_unpriced_tokens", labels, counts[UNPRICED_TOKENS])
 
 
 def _line(sample: _Sample, project: str) -> str:

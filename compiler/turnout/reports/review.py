@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from turnout.base.text import count, printable
 from turnout.policy.diff import Change
 from turnout.policy.whatif import Outcome, Scenario
-from turnout.reports.terminal import columns, short_hash
+from turnout.reports.terminal import Screen, columns, page, short_hash
 
 Document = dict[str, object]
 
@@ -51,7 +51,7 @@ def survey_document(scenarios: Sequence[Scenario]) -> Document:
     return {"ok": not fatal, "single_points_of_failure": fatal, "outages": list(map(scenario_document, scenarios))}
 
 
-def scenarios_text(scenarios: Sequence[Scenario], *, colour: bool) -> str:
+def scenarios_text(scenarios: Sequence[Scenario], *, screen: Screen) -> str:
     rows = [["DOWN", "ROLE", "GOES TO", "CONFORMANCE", "OUTAGE", "HASH"]]
     for scenario in scenarios:
         if not scenario.outcomes:
@@ -59,7 +59,7 @@ def scenarios_text(scenarios: Sequence[Scenario], *, colour: bool) -> str:
         for each in scenario.outcomes:
             target = [each.chosen.name, each.chosen.conformance] if each.chosen else ["REFUSED", ""]
             rows.append([", ".join(scenario.down), each.role, *target, each.outage, short_hash(each.row.decision_hash)])
-    return "\n".join(columns(rows, colour=colour)) + "\n"
+    return page(columns(rows, screen, drop=["OUTAGE", "CONFORMANCE", "HASH"], wrap=["DOWN"]), screen)
 
 
 def single_points_text(scenarios: Sequence[Scenario]) -> str:
