@@ -1,0 +1,3 @@
+from turnout.standin.main import main
+
+main()
