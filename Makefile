@@ -14,10 +14,13 @@ AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/ge
 OPENCODE_2 := @opencode/cli@2.2.5
 # Kilo's binary, from the package for this processor. The tests need no launcher around it.
 KILO = @kilocode/cli-linux-$(shell node -p process.arch)
+# Programs that drive Claude Code. The Python SDK is in the `dev` extra.
+CLAUDE_CLIENTS := @anthropic-ai/claude-agent-sdk@0.3.358 @paperclipai/adapter-claude-local@2026.916.1
 
-.PHONY: demo test compile-routing drill lint test-interop test-agents test-real test-install soak fuzz \
+.PHONY: demo test compile-routing drill lint test-interop test-agents test-real test-temporal test-install soak fuzz \
 	bench bench-peers bench-outages bench-overhead bench-brief bench-contention bench-fleet bench-jobs bench-failover \
-	bench-waiting bench-job-cost bench-explain bench-held-lock clean
+	bench-waiting bench-job-cost bench-explain bench-held-lock bench-stand-in bench-makespan \
+	reference recording clean
 
 demo: $(VENV)/runtime
 	@$(BIN)/python -B examples/demo.py
@@ -27,6 +30,12 @@ test: $(VENV)/dev
 
 compile-routing: $(VENV)/runtime
 	$(BIN)/turnout compile --config bernstein.yaml
+
+reference: $(VENV)/runtime
+	$(BIN)/python -B scripts/reference.py
+
+recording: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python -B scripts/record_demo.py docs/demo.svg
 
 drill: $(VENV)/runtime
 	@$(BIN)/turnout doctor --failover-drill --format markdown
@@ -47,10 +56,13 @@ test-agents: $(VENV)/dev .tools/agents/installed
 test-real: $(VENV)/dev $(PEERS)/bernstein .tools/agents/installed
 	$(PYTEST) $(ONE_BY_ONE) -m 'interop or agents'
 
+test-temporal: $(VENV)/dev
+	$(BIN)/pytest -n 2 -m temporal
+
 test-install: $(VENV)/dev
 	$(BIN)/pytest -n 2 -m install
 
-soak: $(VENV)/dev
+soak: $(VENV)/dev .tools/agents/installed
 	$(BIN)/pytest -m soak -s
 
 fuzz: $(VENV)/dev
@@ -97,8 +109,14 @@ bench-explain: $(VENV)/dev
 bench-held-lock: $(VENV)/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/held_lock.py $(JOBS)
 
+bench-makespan: $(VENV)/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/makespan.py $(JOBS)
+
 bench-failover: $(VENV)/dev .tools/agents/installed
 	PYTHONPATH=tests $(BIN)/python benchmarks/failover.py $(CLIS)
+
+bench-stand-in: $(VENV)/dev .tools/agents/installed
+	PYTHONPATH=tests $(BIN)/python benchmarks/stand_in.py
 
 clean:
 	rm -rf $(VENV) .tools build dist *.egg-info
@@ -123,5 +141,6 @@ $(PEERS)/bernstein:
 	npm install --silent --no-save --prefix .tools/agents $(AGENT_CLIS) $(KILO)@7.7.9
 	npm install --silent --no-save --prefix .tools/opencode2 $(OPENCODE_2)
 	npm install --silent --no-save --prefix .tools/oldest-pi @earendil-works/pi-coding-agent@0.87.1
+	npm install --silent --no-save --omit=optional --prefix .tools/clients $(CLAUDE_CLIENTS)
 	ln -sf ../$(KILO)/bin/kilo .tools/agents/node_modules/.bin/kilo
 	@touch $@

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,12 +16,21 @@ from support.site import EXAMPLE_POLICY, QUOTA, REPOSITORY
 from turnout.cli.main import cli
 from turnout.policy.compiler import compile_policy
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 EXAMPLES = REPOSITORY / "examples"
 WRITE_DOCS = os.environ.get("TURNOUT_WRITE_DOCS")
-# Their commands need more than Turnout and a stand-in agent.
-NOT_RERUN = {"benchmarks", "bernstein", "ci", "cron", "python"}
-PAGES_WITH_COMMANDS = [page for page in PAGES if page.stem not in NOT_RERUN and essence(page.read_text())]
+PAGES_WITH_COMMANDS = [page for page in PAGES if essence(page.read_text())]
+CHAIN = "claude/opus,codex/gpt-6.2-sol"
+NODE = shutil.which("node")
+# These blocks need more than Turnout and a stand-in agent. Each has the file that runs it.
+RUN_ELSEWHERE = {
+    ("README", "sh"): ".ci/run",
+    ("bernstein", "sh"): "tests/interop/test_adapter.py",
+    ("cron", "crontab"): "tests/cli/test_under_cron.py",
+    ("cron", "ini"): "tests/cli/test_under_cron.py",
+    ("fleets", "redis"): "tests/health/test_fleet.py",
+    ("temporal", "sh"): "tests/temporal/test_temporal.py",
+}
 
 
 def blocks(language):
@@ -35,6 +45,7 @@ def blocks(language):
 def installed(site):
     site.install("claude", "codex", "gemini", "qwen")
     site.script(site.bin / "turnout", f'exec "{sys.executable}" -m turnout "$@"')
+    (site.bin / "turnout-claude").symlink_to(Path(sys.executable).with_name("turnout-claude"))
     return site
 
 
@@ -54,12 +65,9 @@ def test_commands_print_what_the_page_shows(installed, page):
     shown = page.read_text()
     manual_agent.install(installed)
     installed.git("init")
-    for tool in ("grep", "sed", "tail"):
+    for tool in ("ln", "mkdir", "sed", "tail", "xargs"):
         (installed.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))
-    if "$ turnout init" in shown:
-        installed.uninstall("gemini")
-        installed.uninstall("qwen")
-    else:
+    if CHAIN not in shown:  # a page that names its chain starts with no policy
         installed.write_policy(EXAMPLE_POLICY)
         installed.git("add", ".")
         installed.git("commit", "-m", "policy")
@@ -77,7 +85,31 @@ def test_an_example_with_the_wrong_output_is_noticed(installed):
 
 @pytest.mark.parametrize("text", blocks("python"))
 def test_python_blocks(project, text):
-    assert project.python(text).stdout
+    if "claude_agent_sdk" in text:
+        assert_it_finishes_on_codex(project, text, program=[sys.executable, "-c"])
+    else:
+        assert project.python(text).stdout
+
+
+@pytest.mark.agents  # for Node and the SDK
+@pytest.mark.parametrize("text", blocks("js"))
+def test_javascript_blocks(project, text):
+    (project.root / "node_modules").symlink_to(REPOSITORY / ".tools/clients/node_modules")
+    (program := project.root / "program.mjs").write_text(text.replace("/path/to", str(project.bin)))
+    assert_it_finishes_on_codex(project, program, program=[NODE])
+
+
+def assert_it_finishes_on_codex(site, *arguments, program):
+    manual_agent.install(site)
+    site.uninstall("claude")
+    assert "Fixed: parse()" in site.run(*arguments, program=program, env={"TURNOUT_CHAIN": CHAIN}).stdout
+
+
+def test_no_example_is_left_out():
+    """A `text` block is not an example, but a picture of something."""
+    starts = [(page.stem, *each) for page in PAGES for each in re.findall(r"^```(\w+)\n(..)", page.read_text(), re.M)]
+    others = {(page, kind) for page, kind, start in starts if (kind, start) != ("console", "$ ")}
+    assert {each for each in others if each[1] not in ("python", "js", "yaml", "text")} == set(RUN_ELSEWHERE)
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))

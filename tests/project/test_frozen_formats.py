@@ -17,6 +17,7 @@ from turnout.table.settings import Role
 V1 = DATA / "frozen" / "v1"
 V2 = DATA / "frozen" / "v2"
 V3 = DATA / "frozen" / "v3"
+V4 = DATA / "frozen" / "v4"
 WRITTEN_AT = 1_798_000_611.0
 
 
@@ -54,9 +55,10 @@ def test_the_log_verifies_and_its_anchor_still_guards_it(stored):
     assert kinds(stored) == ["truncation"]
 
 
-@pytest.mark.parametrize("sample", [V1, V2, V3], ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", [V1, V2, V3, V4], ids=lambda path: path.name)
 def test_a_stored_table_is_stale_only_once_its_policy_changes(stored, sample):
     shutil.copy(sample / "bernstein.yaml", stored.config)
+    (stored.project / ".mcp.json").write_text('{"mcpServers": {"docs": {"command": "d"}, "tracker": {"command": "t"}}}')
     stored.run("compile")  # for the drill plan
     shutil.copy(sample / "routing-table.json", stored.table)
     stored.run("compile", "--check")
@@ -83,7 +85,7 @@ def test_compile_writes_todays_format_and_changes_nothing_else(stored):
     shutil.copy(V1 / "bernstein.yaml", stored.config)
     router, before = Router.load(stored.table), json.loads(stored.table.read_text())
     stored.run("compile")
-    assert json.loads(stored.table.read_text()) == before | {"format_version": 3, "content_digest": ANY}
+    assert json.loads(stored.table.read_text()) == before | {"format_version": 4, "content_digest": ANY}
     assert not router.reload()
 
 
@@ -120,6 +122,14 @@ def test_a_table_of_format_3_keeps_the_keys_that_a_role_is_passed(site):
     assert json.loads(stored.read_text())["format_version"] == 3
     assert Router.load(stored).table.role("developer").pass_env == ["OPENAI_API_KEY"]
     assert site.json("diff", stored, V3 / "bernstein.yaml")["changes"] == []
+
+
+def test_a_table_of_format_4_keeps_a_roles_equipment():
+    stored = V4 / "routing-table.json"
+    assert json.loads(stored.read_text())["format_version"] == 4
+    assert Router.load(stored).table.role("developer") == Role(
+        "edit", mcp=["docs", "tracker/search"], dirs=[".."], deny=[".env", "secrets/**"], accept={"codex": ["hooks"]}
+    )
 
 
 SAMPLE, SAMPLE_TIME = DATA / "frozen" / "health-fingerprints-1" / "state.json", 1_798_000_000.0

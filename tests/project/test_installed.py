@@ -45,3 +45,7 @@ def test_it_compiles_routes_and_drills(site, tmp_path, source):
         "audit verify",
     ):
         assert site.run(*command.split(), program=[tmp_path / "venv/bin/turnout"]).stdout
+    stand_in = site.run(
+        "-p", "hello", program=[tmp_path / "venv/bin/turnout-claude"], env={"TURNOUT_CHAIN": "claude/m"}
+    )
+    assert stand_in.stdout == "done\n"

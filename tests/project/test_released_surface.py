@@ -24,7 +24,9 @@ def test_no_call_needs_a_new_argument():
 
 
 def test_commands_and_flags():
-    assert lost("flag", surface.flag_lines()) == []
+    today = list(surface.flag_lines())
+    may_still_be_given = [line.replace("is optional", "is required") for line in today]
+    assert lost("flag", [*today, *may_still_be_given]) == []
 
 
 def test_json_keys(site):
