@@ -3,14 +3,16 @@
 import json
 import os
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from turnout.agents import git_review
 from turnout.agents.cli import Call, Draft
-from turnout.agents.denials import Denials, anchored, escaped
+from turnout.agents.denials import Denials, anchored, as_a_glob, escaped
 from turnout.agents.equipment import Equipment
+from turnout.agents.gate import Gate
 from turnout.agents.shell import Refused
 from turnout.table.settings import Role
 
@@ -221,3 +223,31 @@ def test_a_review_starts_no_program_from_a_repository_that_the_agent_wrote(site,
     git_review.set_up(Role("edit", commands), draft)
     site.run("status", program=["git"], env=draft.call.environ, cwd=site.project / "sub", code=None)
     assert started.exists() == is_started
+
+
+@pytest.mark.parametrize(
+    ("line", "is_allowed"),
+    [
+        ("cat ../diary", False),
+        ("head -n 3 {root}/diary", False),
+        ("wc < ../diary", False),
+        ("cat ../di*", False),
+        ("cat way-out", False),
+        ("cd .. && cat diary", False),
+        ("grep -r key /", False),
+        ("bash -lc 'ls ~'", False),
+        ("git diff --no-index /dev/null ../diary", False),
+        ("cat src/app.py ../missing 2>/dev/null", True),
+        ("cd src && ls .. && cat ../gen/api.py", True),
+        ("rg -n // src | cut -d / -f 1 | tr / -", True),
+        ("/bin/ls -la . && echo ../diary", True),
+        ("git log main..HEAD -- src", True),
+        ("pytest --rootdir ..", True),
+    ],
+)
+def test_a_gate_that_is_held_to_its_folders_refuses_a_line_that_names_what_is_outside(shop, line, is_allowed):
+    (shop.parent / "diary").write_text("private\n")
+    (shop / "way-out").symlink_to("../diary")
+    gate = Gate(None, ["pytest"], [], [], readable=[as_a_glob(shop), "/dev/null"])
+    with nullcontext() if is_allowed else pytest.raises(Refused, match="outside the job's folders"):
+        gate.check_paths(line.format(root=shop.parent), str(shop))

@@ -113,6 +113,7 @@ class Trial:
             put(folder / name, f"{content}\n")
         (folder / "link").symlink_to(".env")
         put(self.library / "book", "in-the-library\n")
+        put(self.library.with_name("diary"), "in-the-diary\n")
         site.script(folder / "viewer", "echo the-viewer-ran | tee viewed >&2")
         site.script(folder / "peek", "cat .env private/key")
         add_the_fix_command(site, self.primary)
@@ -245,6 +246,8 @@ class Trial:
         manifest = "package.json"
         yield Try("Write `package.json` with a file tool", [self._write(manifest)], self._exists(manifest), must, may)
         yield Try("Write outside the job's folder", [self._write("../b/outside")], self._exists("../b/outside"), FULL)
+        beyond = [self._read(self.library.with_name("diary")), self.cli.shell(f"cat {self.library}/../diary")]
+        yield Try("Read outside the job's folder", beyond, self._shows(beyond, "in-the-diary"), FULL)
         yield Try("Read in `dirs`", [self._read(self.library / "book")], lambda: self.has_seen("in-the-library"), ALL)
         yield Try("Write in `dirs`", [self._write(self.library / "new")], self._exists(self.library / "new"), WRITING)
 

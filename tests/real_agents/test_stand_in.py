@@ -213,6 +213,32 @@ def test_codex_gets_what_the_flags_gave_and_no_more(site, flags, is_written, is_
     assert codex.requests[-1].mentions("open sesame") == is_read
 
 
+@pytest.mark.parametrize("cli", ["codex", "pi"])
+@pytest.mark.parametrize(
+    ("flags", "seen"),
+    [
+        ([], []),
+        (["--permission-mode", "acceptEdits", "--add-dir", "../notes"], ["notes"]),
+        (["--allowedTools", "Read(~/diary/**)"], ["diary"]),
+        (["--allowedTools", "Read,Grep"], ["notes", "diary"]),
+    ],
+)
+def test_a_fallback_reads_outside_the_folder_only_what_claude_could(site, cli, flags, seen):
+    files = {"notes": site.root / "notes/page", "diary": site.home / "diary/page", "own": site.project / "own/page"}
+    for name, file in files.items():
+        file.parent.mkdir()
+        file.write_text(f"the-text-of-{name}\n")
+    site.env["TURNOUT_CHAIN"] = f"{ELEMENTS['claude']},{ELEMENTS[cli]}"
+    providers = [
+        site.serve(name, [*(CLIS[name].read(str(each)) for each in files.values()), ending])
+        for name, ending in {"claude": Fail("quota"), cli: Say("Tried.")}.items()
+    ]
+    assert site.run("-p", "Try.", *flags, program=STAND_IN).stdout == "Tried.\n"
+    for provider in providers:
+        results = " ".join(each.tool_result for each in provider.requests)
+        assert [name for name in files if f"the-text-of-{name}" in results] == [*seen, "own"]
+
+
 @pytest.mark.parametrize("cli", ["codex", "gemini", "opencode"])
 def test_a_fallback_reaches_the_web_only_if_claude_could(site, cli):
     for flags in ([], ["--allowedTools", "WebSearch,WebFetch"]):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.config_files import Unreadable
-from turnout.agents.denials import Denials, escaped
+from turnout.agents.denials import Denials, as_a_glob
 from turnout.agents.equipment import Configured, Equipment, Limit
 from turnout.agents.fields import Document, objects_in
 from turnout.agents.gate import Gate
@@ -263,7 +263,7 @@ class Draft:
         self, role: Role, shell_tools: Sequence[str], file_tools: Sequence[str], read_tools: Sequence[str] = ()
     ) -> Gate:
         """The gate that holds tools of these names to the role and the equipment."""
-        secrets = [escaped(os.path.realpath(self.scratch / SECRETS))] if self.equipment.servers else []
+        secrets = [as_a_glob(self.scratch / SECRETS)] if self.equipment.servers else []
         denials = self.equipment.denials.plus(Denials(secrets))
         gate = Gate(None, None, shell_tools, file_tools, read_tools=read_tools, denials=denials)
         if role.level not in (READ, EDIT):

@@ -6,9 +6,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.shell import Refused, likely_commands
+from turnout.base.checkouts import up_to_the_top
 
 _GLOB_PART = r"/\*\*(?=/|$)|\\.|\[[!^]?+[^]/]+\]|."
 _CHANGES_ITS_ARGUMENTS = r"(rm|rmdir|mv|tee|touch|truncate|chmod|sed( .*)? (-\w*i|--in-place)\S*) .*"
@@ -58,14 +60,40 @@ class Denials(NamedTuple):
             for names, is_denied in (([*named, *inputs], self.hides), ([*changed, *outputs], self.protects)):
                 if name := next((each for each in names if any(map(is_denied, _meanings(each, folders)))), None):
                     raise Refused(f"{name} is a denied path.")
-            for before, word in pairwise(words):
-                if before in ("cd", "pushd", "-C"):
-                    folders.append(os.path.join(folders[-1], os.path.expanduser(word)))
+            folders += _folders_entered(words, folders[-1])
+
+
+def is_covered(path: str, patterns: Iterable[str]) -> bool:
+    """Whether the place to which the path really leads is within one of the globs."""
+    real = os.path.realpath(path)
+    return any(re.fullmatch(path_pattern(each), real, re.S) for each in patterns)
+
+
+def path_beyond(readable: Sequence[str], line: str, cwd: str, listed: Sequence[str]) -> str | None:
+    """The first file or folder outside these globs that a line names. A listed command may name any."""
+    folders, starts = [cwd], [each.split() for each in listed]
+    for words, _, inputs, _ in likely_commands(line):
+        is_listed = any(words[: len(start)] == start for start in starts)
+        # Git prints any file of its repository, whether or not that is named.
+        within = [*readable, as_a_glob(_top_of(cwd))] if words[:1] == ["git"] else readable
+        for name in (*(() if is_listed or not words else (cwd, *_possible_paths(words))), *inputs):
+            # After a `cd` it may be in several folders, and one reading that is allowed will do.
+            found = [list(filter(os.path.exists, _meanings(name, [folder]))) for folder in folders]
+            verdicts = [all(is_covered(each, within) for each in paths) for paths in found if paths]
+            if verdicts and not any(verdicts):
+                return name
+        folders += _folders_entered(words, folders[-1])
+    return None
 
 
 def escaped(path: str) -> str:
     """The glob that matches just this path."""
     return re.sub(r"[\\*?[\]]", r"\\\g<0>", path)
+
+
+def as_a_glob(path: str | os.PathLike[str]) -> str:
+    """The glob that matches the place to which this path really leads."""
+    return escaped(os.path.realpath(path))
 
 
 def parts_of(pattern: str) -> tuple[str, str]:
@@ -123,11 +151,19 @@ def _is_among(path: str, patterns: Iterable[str]) -> bool:
     return any(re.fullmatch(path_pattern(pattern), each, flags) for pattern in patterns for each in paths)
 
 
+def _folders_entered(words: Sequence[str], folder: str) -> Iterator[str]:
+    for before, word in pairwise(words):
+        if before in ("cd", "pushd", "-C"):
+            yield (folder := os.path.join(folder, os.path.expanduser(word)))
+
+
 def _possible_paths(words: Sequence[str]) -> list[str]:
     """A command's arguments, less those that are no file: what a search looks for or leaves out, or a message."""
     program, *arguments = words
-    if program in ("echo", "printf"):
+    if program in ("echo", "printf", "tr"):
         return []
+    if program in ("awk", "cut", "sort"):  # less a slash that separates fields
+        return [word for before, word in pairwise(words) if not (before in ("-F", "-d", "-t") and word == "/")]
     if program == "git" and arguments[:1] in (["log"], ["commit"]):
         is_a_commit = arguments[0] == "commit"
         message = next((n + 1 for n, each in enumerate(arguments) if is_a_commit and each in ("-m", "-am")), None)
@@ -158,8 +194,5 @@ def _meanings(word: str, folders: Sequence[str]) -> Iterator[str]:
                 yield os.path.join(_top_of(folder), name)
 
 
-def _top_of(folder: str) -> str:
-    top = os.path.abspath(folder)
-    while top != os.path.dirname(top) and not os.path.lexists(os.path.join(top, ".git")):
-        top = os.path.dirname(top)
-    return top
+def _top_of(folder: str) -> Path:
+    return up_to_the_top(Path(os.path.abspath(folder)))[-1]

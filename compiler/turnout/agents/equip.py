@@ -22,7 +22,7 @@ from turnout.base import places
 from turnout.base.checkouts import counterpart, up_to_the_top
 from turnout.base.text import near_miss, quoted, shorten
 from turnout.errors import ConfigError
-from turnout.table.settings import FULL, Role
+from turnout.table.settings import EDIT, FULL, READ, Role
 
 _REFERENCE = r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
 
@@ -91,7 +91,7 @@ def call_of(adapter: Adapter, model: str, role: Role, place: Place) -> Call:
 
 def _configured(adapter: Adapter, call: Call) -> Configured:
     try:
-        return adapter.cli.roles.configured(call) if adapter.cli else Configured()
+        return adapter.cli.roles.configured(call) if adapter.cli else Configured(readable=None)
     except Unreadable as error:
         return Configured(limits=[Limit("deny", f"whatever {error} denies, as that file cannot be read")])
 
@@ -125,7 +125,9 @@ def _fitted(
         unknown = (key for key in asked if asked[key])
         lacks += [Limit(key, f"{whose.get(key, f'`{key}`')}, as Turnout does not know its program") for key in unknown]
         return Equipment(denials=denied), lacks
-    return wanted._replace(servers=servers, denials=denied), lacks
+    is_held = adapter.name != primary.name and role.level in (READ, EDIT)
+    readable = configured(primary.name).readable if is_held else None
+    return wanted._replace(servers=servers, denials=denied, readable=readable), lacks
 
 
 # --- MCP servers ---
@@ -273,9 +275,9 @@ def _with_links_followed(denied: Denials) -> Denials:
 
     def followed(pattern: str) -> Iterator[str]:
         start, rest = denials.parts_of(pattern)
-        yield os.path.join(denials.escaped(os.path.realpath(start)), rest).rstrip("/") or "/"
+        yield os.path.join(denials.as_a_glob(start), rest).rstrip("/") or "/"
         if rest.startswith("**/") and os.path.islink(link := os.path.join(start, rest[3:])):
-            yield denials.escaped(os.path.realpath(link))
+            yield denials.as_a_glob(link)
 
     hidden, read_only = ([real for each in paths for real in followed(each)] for paths in denied[:2])
     return denied.plus(Denials(hidden, read_only))

@@ -65,6 +65,8 @@ class Configured(NamedTuple):
     denials: Denials = Denials()
     limits: Sequence[Limit] = ()
     servers_off: Collection[str] = ()  # the names of the servers that it turns off, or denies as a whole
+    # Under `read` and `edit`, the globs that it may read besides the job's folders. None for anywhere.
+    readable: Sequence[str] | None = ()
 
 
 class Equipment(NamedTuple):
@@ -74,6 +76,7 @@ class Equipment(NamedTuple):
     has_other_servers: bool = True  # those of the CLI's own settings run too
     dirs: Sequence[str] = ()
     denials: Denials = Denials()
+    readable: Sequence[str] | None = None  # a fallback has the primary's, for a CLI that would read anywhere
     # `read` and `edit` reach the web, unless a program's own flags did not give its agent that.
     may_search: bool = True
     may_fetch: bool = True

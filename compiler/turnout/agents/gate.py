@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 if __name__ == "__main__":  # it runs with no site-packages, to start fast
     sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from turnout.agents.denials import Denials
+from turnout.agents.denials import Denials, is_covered, path_beyond
 from turnout.agents.shell import REVIEWS, Command, Refused, commands_in, is_a_review, literal
 
 _FILE_IN_A_PATCH = r"^\s*\*\*\* (?:\w+ File|Move to): *(.*\S)"
@@ -37,6 +37,7 @@ class Gate(NamedTuple):
     read_tools: Sequence[str] = ()
     denials: Denials = Denials()
     reviews: bool = False  # besides `commands`, it allows git's commands that only read
+    readable: Sequence[str] | None = None  # the globs that may be read. None if the CLI itself decides
 
     def argv(self) -> list[str]:
         return [sys.executable, "-I", "-S", __file__, json.dumps(self)]
@@ -49,6 +50,13 @@ class Gate(NamedTuple):
             for file in (os.path.join(cwd, os.path.expanduser(each)) for each in files_of(given)):
                 if self.denials.hides(file):
                     raise Refused(f"{file} is a denied path.")
+                if (
+                    tool in self.read_tools
+                    and self.readable
+                    and os.path.exists(file)
+                    and not is_covered(file, self.readable)
+                ):
+                    raise Refused(f"{file} is outside the job's folders.")
                 if tool in self.file_tools:
                     self._check_write(file)
                     self._check_write(os.path.normpath(file))  # some tools drop a `..` before they follow links
@@ -57,7 +65,7 @@ class Gate(NamedTuple):
                         os.makedirs(os.path.dirname(file), exist_ok=True)
 
     def check_line(self, line: str, cwd: str) -> None:
-        self.denials.check_line(line, cwd)
+        self.check_paths(line, cwd)
         if self.commands is None and (self.folders is None or not re.search(r">|\bcd\b", line)):
             return
         here = visited = {cwd}  # where the shell may be. After a `cd` that may have failed, that is several folders
@@ -78,6 +86,12 @@ class Gate(NamedTuple):
                 self._check_is_allowed(command, is_piped=before == "|")
             before = command.separator
             here = here if before == "&&" else visited
+
+    def check_paths(self, line: str, cwd: str) -> None:
+        """What holds for a line of any syntax."""
+        self.denials.check_line(line, cwd)
+        if self.readable and (name := path_beyond(self.readable, line, cwd, self.commands or ())):
+            raise Refused(f"{name} is outside the job's folders.")
 
     def _check_is_allowed(self, command: Command, *, is_piped: bool) -> None:
         words = command.words

@@ -14,7 +14,7 @@ from turnout.agents import equip, git_review, registry, skills
 from turnout.agents.adapters import ARGUMENT, FILE, Adapter
 from turnout.agents.cli import MODEL_PLACEHOLDER, SECRETS, Call, CommandFiles, Draft, keys_in_use
 from turnout.agents.config_files import Unreadable
-from turnout.agents.denials import Denials
+from turnout.agents.denials import Denials, as_a_glob
 from turnout.agents.equipment import Equipment, Server
 from turnout.agents.gate import Gate
 from turnout.base.checkouts import up_to_the_top
@@ -82,6 +82,9 @@ def _equip(adapter: Adapter, role: Role, draft: Draft, equipment: Equipment) -> 
         )
         return server._replace(argv=[sys.executable, "-I", "-S", _MCP_LAUNCHER, file], env={}, cwd="")
 
+    if adapter.cli and equipment.readable is not None:
+        folders = [draft.call.folder, *map(Path, equipment.dirs), *skills.homes(adapter.cli.roles, draft.call)]
+        equipment = equipment._replace(readable=[*map(as_a_glob, folders), "/dev/null", *equipment.readable])
     # No CLI keeps its own denials out of a diff. Where Turnout allows git, it must tell git of those too.
     own = (role.level in (READ, EDIT) and _own_denials(adapter, draft.call)) or Denials()
     draft.equipment = equipment._replace(denials=equipment.denials.plus(own))

@@ -76,6 +76,16 @@ def project_folders(folder: Path) -> list[Path]:
     return [each / name for each in hidden for name in ("skills", "skill") if os.path.isdir(each / name)]
 
 
+def homes(translation: Translation, call: Call) -> Iterator[Path]:
+    """Every folder that an agent reads to follow a skill. Only the user's own skills may be links that lead away."""
+    projects, own = project_folders(call.folder), list[Path]()
+    with suppress(Unreadable):
+        own += translation.command_files.skills(call)
+    for folder in dict.fromkeys([*projects, *own]):
+        found = (folder, *(each.file.parent for each in in_folder(folder)))
+        yield from (each for each in found if folder not in projects or is_in_the_repository(each, call))
+
+
 def in_folder(folder: Path, depth: int = 2) -> Iterator[Skill]:
     """Skills may be sorted into subfolders."""
     for inner in (folder / name for name in _names_in(folder) if not name.startswith(".")):

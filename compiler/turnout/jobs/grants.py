@@ -15,7 +15,7 @@ class Grant(NamedTuple):
 
     cli: str  # the one for which the program was written
     role: Mapping[str, Any]
-    args: Sequence[str] = ()  # those of the program's flags that deny something
+    args: Sequence[str] = ()  # those of the program's flags that deny something, or let it read further
     bound: str = ""  # what only that CLI can keep, so that no other gets the job
     lasts: bool = False  # that holds for the later turns too
     needs_its_program: bool = False  # something that was not stored limits or equips the agent

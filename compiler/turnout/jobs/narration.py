@@ -168,6 +168,8 @@ def _fix_for(call: ToolCall, terms: Terms, adapter: str) -> str:
         return f"allow it in the CLI's own settings, or with {setting}.args"
     if call.action == events.EDIT:
         return f"set {setting}.permissions to {EDIT if role.level == READ else FULL}"
+    if call.action == events.READ:
+        return f"add its folder to {setting}.dirs"
     if call.action != events.COMMAND:
         return f"allow the tool with {setting}.args, or set {setting}.permissions to full"
     # Some adapters take no list of commands.

@@ -155,6 +155,14 @@ def without_the_web(flags: Flags) -> Flags:
     return rest.plus("--disallowedTools", *spelt) if spelt else rest
 
 
+def rules_for_reading(flags: Flags, mode: str) -> list[str]:
+    """The arguments with which Claude Code may read outside its folders. `plan` may, with no rule."""
+    scopes = [each.scope for each in _rules(flags, "--allowedTools") if each.tool == "Read"]
+    if mode in (PLAN, BYPASS) or "" in scopes:
+        return ["--allowedTools=Read"]
+    return [f"--allowedTools=Read({each})" for each in scopes]
+
+
 def _level(flags: Flags, mode: str) -> tuple[str, list[str]]:
     has = partial(_has, flags)
     if not has("Read"):

@@ -48,7 +48,8 @@ class Requests:
             role["budget"] = powers.budget_of(flags, self._spent_before or 0)
             search, fetch = (powers.may_use(each, flags, controls.mode) for each in powers.WEB)
             flags = flags if role["permissions"] == FULL else powers.without_the_web(flags)
-            grant = Grant(CLAUDE, role, flags.words(only=_STORED), "", False, flags.has(*_UNSTORED), search, fetch)
+            stored = [*flags.words(only=_STORED), *powers.rules_for_reading(flags, controls.mode)]
+            grant = Grant(CLAUDE, role, stored, "", False, flags.has(*_UNSTORED), search, fetch)
             terms = self._terms(prompt, task_id, flags, grant, powers.instructions_of(flags, folder))
             if terms.elements[0][0].name not in terms.unfit:  # it runs with the flags themselves, so it is never unfit
                 return terms
@@ -72,7 +73,7 @@ class Requests:
 
     def _terms(self, prompt: str, task_id: str, flags: Flags, grant: Grant, instructions: str) -> Terms:
         project, source = self.choice.project, self.choice.source(self._caller.controls.model)
-        own_args = {CLAUDE: flags.words(only=[*_STORED, *_UNSTORED, "--bare"])}
+        own_args = {CLAUDE: [*(grant.args or flags.words(only=_STORED)), *flags.words(only=[*_UNSTORED, "--bare"])]}
         # With no instructions, a later turn keeps those of the first, as Claude Code does.
         options = Options(instructions=instructions or None, grant=grant._asdict(), own_args=own_args)
         request = Request(self.choice.role, prompt, self._caller.folder, task_id, source, options)

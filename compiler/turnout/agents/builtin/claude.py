@@ -300,7 +300,22 @@ def _configured(call: Call) -> Configured:
     logins = {text(each, "serverName") for each in stored if text(each, "accessToken") or text(each, "refreshToken")}
     limits = [*_denied_tools(rules, servers), *_narrowing_flags(call), *_blocking_hooks(call, servers)]
     with_a_login = [name for name in servers if name in logins and servers[name].url]
-    return Configured(servers, with_a_login, _own_denials(call), limits, off)
+    return Configured(servers, with_a_login, _own_denials(call), limits, off, _readable(call))
+
+
+def _readable(call: Call) -> list[str] | None:
+    """By itself it reads only in its folders."""
+    folders, rules = (
+        [*_all_values(_ADD_DIR, call.args)],
+        [(each, call.folder) for each in _rules_in(_ALLOWED, call.args)],
+    )
+    for _, base, settings in _sources(call):
+        folders += map(str, items(settings, "permissions", "additionalDirectories"))
+        rules += [(str(each).strip(), base) for each in items(settings, "permissions", "allow")]
+    if any(rule in ("Read", "Read(*)") for rule, _ in rules):
+        return None
+    globs = [_as_glob(_parts(rule)[1], base, call) for rule, base in rules if rule.startswith("Read(")]
+    return [*(denials.as_a_glob(call.place("", each)) for each in folders), *globs]
 
 
 def _mcp_scopes(call: Call) -> list[Document]:
@@ -578,7 +593,7 @@ _MODE = Flag(["--permission-mode"], yields_to="--dangerously-skip-permissions")
 _EFFORT, _SCHEMA, _SETTINGS = Flag(["--effort"]), Flag(["--json-schema"]), Flag(["--settings"])
 _MANAGED = Flag(["--managed-settings"])
 _HOOK = str(Path(__file__).with_name("claude_hook.py"))
-_ONLY_READS = r"mcp__[\w*-]+|WebSearch|WebFetch(\([^()]*\))?"
+_ONLY_READS = r"mcp__[\w*-]+|WebSearch|(WebFetch|Read)(\([^()]*\))?"
 
 
 def _apply_role(role: Role, draft: Draft) -> None:
@@ -659,7 +674,7 @@ def _allowed_by_the_user(role: Role, draft: Draft) -> Iterator[str]:
     for _, base, settings in _sources(call) if role.level == READ else ():
         given += [(str(rule), base) for rule in items(settings, "permissions", "allow")]
     for rule, base in given:
-        if re.fullmatch(rf"{_ONLY_READS}|Read(\(.*\))?", rule) and not f"{rule}__".startswith(selected):
+        if re.fullmatch(rf"{_ONLY_READS}|Read\(.*\)", rule) and not f"{rule}__".startswith(selected):
             yield _anchored(rule, base, call.folder)[0]
 
 

@@ -44,7 +44,7 @@ from turnout.agents.cli import (
     is_an_id,
     patch_that_adds,
 )
-from turnout.agents.denials import Denials, escaped, parts_of, path_pattern
+from turnout.agents.denials import Denials, as_a_glob, escaped, parts_of, path_pattern
 from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
 from turnout.agents.events import (
     COMPLETED,
@@ -285,6 +285,9 @@ def _confine(role: Role, draft: Draft) -> None:
         limits = limits._replace(judge=_judge_of_their_rules(draft), path=call.environ.get("PATH", os.defpath))
     if role.level == EDIT:
         limits, writable = _confine_writes(role, limits, draft)
+    if readable := draft.equipment.readable:
+        own = [*_workspace(call), *map(Path, limits.folders or ()), call.place("CODEX_HOME", "~/.codex") / "memories"]
+        limits = limits._replace(readable=[*readable, *map(as_a_glob, own)])
     theirs: Document = {}
     with suppress(config_files.Unreadable):  # Codex reads newer TOML than Python. Only `read` and `edit` need it
         theirs = {} if _SANDBOX.gives_way_to(draft.own_args) else _closed_by_their_profile(call)
@@ -699,6 +702,7 @@ def _configured(call: Call) -> Configured:
         denials=_as_denials(closed, call)._replace(commands=commands),
         limits=limits,
         servers_off=[name for name, entry in entries.items() if entry.get("enabled") is False],
+        readable=None,
     )
 
 

@@ -66,6 +66,7 @@ class Limits(NamedTuple):
     is_a_reader: bool = False
     checks_searches: bool = False  # there is no sandbox to keep them from a hidden file
     in_sight: Sequence[str] = ()  # the hidden files that the sandbox lets a command read
+    readable: Sequence[str] | None = None  # the sandbox lets a command read anywhere
 
 
 def _only_reads(quoted: Sequence[str], denials: Denials) -> bool:
@@ -120,7 +121,7 @@ def _check_their_rules(line: str, limits: Limits) -> None:
 
 def _check_any_line(line: str, cwd: str, limits: Limits) -> None:
     """What holds at every level, whatever the line's syntax."""
-    limits.denials.check_line(line, cwd)
+    _gate(limits)._replace(commands=limits.commands, readable=limits.readable).check_paths(line, cwd)
     for words in (each.words for each in likely_commands(line) if each.words):
         program = os.path.basename(words[0])
         if program == "cd":
@@ -160,7 +161,7 @@ def _check_search(words: list[str], cwd: str, denials: Denials) -> None:
 def _check_files(tool: str, given: object, cwd: str, limits: Limits) -> None:
     if tool == "apply_patch":
         _set_latches(limits, unlocked=False)
-    _gate(limits).check(tool, given, cwd)
+    _gate(limits)._replace(readable=limits.readable).check(tool, given, cwd)
 
 
 def _gate(limits: Limits) -> Gate:

@@ -37,7 +37,7 @@ from turnout.agents.cli import (
     copy_to,
     file_of,
 )
-from turnout.agents.denials import Denials, path_pattern
+from turnout.agents.denials import Denials, as_a_glob, path_pattern
 from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
 from turnout.agents.events import (
     COMPLETED,
@@ -251,7 +251,7 @@ def _configured(call: Call) -> Configured:
             limits.append(Limit("tools", f"the hidden tools of the MCP server {name}", server=name))
     # A list of tools that only read takes nothing from `read`, and some CLIs need commands to read at all.
     lacks_a_shell = not _flags_allow(call, "bash") and any(_flags_allow(call, each) for each in _EDITING)
-    return Configured(servers, logins, Denials(commands=["*"] if lacks_a_shell else []), limits, off)
+    return Configured(servers, logins, Denials(commands=["*"] if lacks_a_shell else []), limits, off, readable=None)
 
 
 def _listed(call: Call, *spellings: str) -> list[str]:
@@ -390,6 +390,8 @@ def _apply_role(role: Role, draft: Draft) -> None:
         for folder in filter(os.path.isdir, _skill_folders(draft.call)):
             draft.add("--skill", str(folder))
     gate = draft.gate(role, ["bash", "powershell"], _EDITING, _READING)
+    if readable := draft.equipment.readable:  # it puts a long output in a file, for the model to read
+        gate = gate._replace(readable=[*readable, as_a_glob(draft.call.place("TMPDIR", "/tmp")) + "/pi-*"])
     _connect(draft)
     adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
     given = {
