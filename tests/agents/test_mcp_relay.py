@@ -3,13 +3,11 @@
 import json
 import socket
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.mcp_server import TOKEN_HEADER, Called, HttpServer, answer_to
+from support.mcp_server import TOKEN_HEADER, Called, HttpServer, answer_to, answering
 from turnout.agents import mcp_relay
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -32,28 +30,6 @@ def relay_to(url, tmp_path, *, is_sse=False):
 
         yield ask
     assert process.returncode == 0
-
-
-@contextmanager
-def answering(respond):
-    """A server that answers each request with the status, headers and body that `respond` makes of it."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            status, headers, body = respond(self.path, self.headers, message)
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        do_GET = do_DELETE = do_POST
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def result(message, **fields):

@@ -10,13 +10,12 @@ import pytest
 
 from support.far_away import FarAway
 from support.servers import free_port
-from support.site import BAD_KEY, QUOTA, REPOSITORY, Site, policy, until
+from support.site import BAD_KEY, OPENSSL, QUOTA, REPOSITORY, Site, policy, until
 from turnout import Verdict
 from turnout.base import files
 from turnout.health import machine
 from turnout.health.server import Server
 
-OPENSSL = shutil.which("openssl")
 ALICE, BOB = ({"ANTHROPIC_API_KEY": f"fake-key-of-{name}"} for name in ("alice", "bob"))
 
 # A host's scheduler: for each line on stdin, one dispatch.
@@ -167,12 +166,8 @@ def test_a_wrong_password_or_a_missing_extra_is_named(ready, redis_server):
 
 
 @pytest.mark.skipif(not OPENSSL, reason="needs openssl to make a certificate")
-def test_tls(ready, start_redis, tmp_path):
-    port, cert, key = free_port(), tmp_path / "cert.pem", tmp_path / "key.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    ready.run(
-        "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-out", cert, "-keyout", key, *subject, program=[OPENSSL]
-    )
+def test_tls(ready, start_redis):
+    port, (cert, key) = free_port(), ready.make_a_certificate()
     server = start_redis(
         "--tls-port", str(port), "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"
     )

@@ -3,11 +3,12 @@
 import json
 import shlex
 import socket
+import ssl
 
 import pytest
 
-from support.mcp_server import TOKEN_HEADER, TOKEN_VARIABLE, HttpServer, StdioServer
-from support.site import QUOTA, policy
+from support.mcp_server import TOKEN_HEADER, TOKEN_VARIABLE, HttpServer, StdioServer, answering
+from support.site import OPENSSL, QUOTA, policy
 from turnout.agents import equip
 from turnout.agents.adapters import Adapters
 from turnout.bernstein.task import task_for
@@ -261,6 +262,28 @@ class TestTryingAServerFirst:
             unused.bind(("127.0.0.1", 0))
             define(ready, docs={"type": "http", "url": f"http://127.0.0.1:{unused.getsockname()[1]}/{TOKEN}"})
             assert self.failure(ready) == 'the MCP server "docs" did not start: Connection refused'
+
+    @pytest.mark.parametrize(("status", "is_dead"), [(401, True), (503, True), (400, False), (406, False)])
+    def test_an_address_that_only_dislikes_our_greeting_is_left_to_the_cli(self, ready, status, is_dead):
+        with answering(lambda *_: (status, {}, "")) as url:
+            define(ready, docs={"type": "http", "url": url})
+            if is_dead:
+                assert self.failure(ready).endswith(f"HTTP {status}")
+            else:
+                assert ready.json("run", "developer", "hello")["ok"]
+
+    @pytest.mark.skipif(not OPENSSL, reason="needs openssl to make a certificate")
+    def test_an_address_may_have_a_password_and_the_certificate_that_node_is_given(self, ready):
+        def respond(_, headers, message):
+            answer = json.dumps({"id": message.get("id"), "result": {"protocolVersion": "2025-06-18"}})
+            return (200 if headers["Authorization"] == "Basic YTpi" else 401), {}, answer
+
+        cert, key = ready.make_a_certificate()
+        (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(cert, key)
+        with answering(respond, tls) as url:
+            define(ready, docs={"type": "http", "url": url.replace("//", "//a:b@")})
+            assert "certificate verify failed" in self.failure(ready)
+            assert ready.json("run", "developer", "hello", env={"NODE_EXTRA_CA_CERTS": str(cert)})["ok"]
 
     def test_one_that_the_role_does_not_name_may_be_dead(self, ready):
         define(ready, docs={"command": "no-such-program", "env": {"A": "${UNSET}"}})

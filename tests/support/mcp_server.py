@@ -15,6 +15,8 @@ import socket
 import sys
 import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,6 +102,29 @@ class HttpServer(_Noted):
             self.requests.append({name.decode(): value.decode() for name, value in scope["headers"]})
             await asyncio.sleep(self._ready_at - time.monotonic())
         await self._app(scope, receive, send)
+
+
+@contextmanager
+def answering(respond, tls=None):
+    """A server that answers each request with the status, headers and body that `respond` makes of it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            status, headers, body = respond(self.path, self.headers, message)
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        do_GET = do_DELETE = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 def _note(notes, **note):

@@ -27,6 +27,7 @@ DAEMON = "(setsid sh -c 'echo $$ >pid; exec sleep 600' &); until [ -s pid ]; do 
 # Found once, before any test replaces PATH. No agent CLI is ever on a test's PATH.
 _TOOL_NAMES = ["bash", "cat", "date", "git", "head", "mktemp", "rm", "setsid", "sh", "sleep", "tr", "yes"]
 _TOOLS = {name: path for name in _TOOL_NAMES if (path := shutil.which(name))}
+OPENSSL = shutil.which("openssl")
 # A lookup of prices takes a second, so the tests share one cache.
 _PRICES = Path(__file__).parents[2] / ".pytest_cache" / "prices"
 
@@ -155,6 +156,15 @@ class Site:
 
     def start_python(self, source, *arguments, **options):
         return self.start(source, *arguments, program=[sys.executable, "-c"], **options)
+
+    def make_a_certificate(self):
+        """For 127.0.0.1. Returns its file and that of its key."""
+        cert, key = self.root / "cert.pem", self.root / "key.pem"
+        subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        self.run(
+            "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-out", cert, "-keyout", key, *subject, program=[OPENSSL]
+        )
+        return cert, key
 
     def git(self, *arguments):
         program = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]

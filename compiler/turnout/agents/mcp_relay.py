@@ -207,7 +207,15 @@ def _pass_on(message: Message, server: _Streamable | _Sse) -> None:
     except Exception as error:  # noqa: BLE001 - the CLI would wait for ever for a request with no answer
         if _is_a_request(message):
             fault = {"code": -32603, "message": f"the MCP server failed: {_reason(error)}"}
+            fault |= {"data": {"turnout_outage": _reason(error)}} if _is_an_outage(error) else {}
             _print([{"jsonrpc": "2.0", "id": message["id"], "error": fault}])
+
+
+def _is_an_outage(error: Exception) -> bool:
+    """Whether no client would be served. Another refusal may be about this message, or about the relay's own limits."""
+    if isinstance(error, HTTPError):
+        return error.code in (401, 403, 404) or error.code >= 500
+    return not isinstance(error, Broken)
 
 
 def _reason(error: Exception) -> str:

@@ -28,8 +28,7 @@ from turnout.agents.prepare import Surroundings, deliver, prepare, whole_prompt
 from turnout.agents.rules import matching_rule
 from turnout.agents.rules.common import REJECTED_FLAG
 from turnout.attempt.classify import redacted, within_project
-from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, with_exact_reset
-from turnout.attempt.servers import require_servers
+from turnout.attempt.context import Context, Ending, Notice, Running, Sign, Started, Stop, with_exact_reset
 from turnout.attempt.transcript import Transcript
 from turnout.attempt.watch import SessionFile, Watch
 from turnout.base import awake, descriptors, places, relaunch, secrets
@@ -108,8 +107,7 @@ def _launch(
             session_file = adapter.speaks.session_file if adapter.speaks else None
             session = SessionFile(partial(session_file, call)) if session_file else None
             argv = [program, *call.args]
-            if not (adapter.cli and adapter.cli.roles.notices_dead_servers):
-                require_servers(draft.equipment.servers, call.environ, deadline, context.stop)
+            _try_its_servers(adapter, draft, deadline, context.stop)
             try:
                 resuming.bring_over(program, deadline)
             except Lost as reason:
@@ -165,6 +163,15 @@ def reported(
         provider_answered=transcript.has_progressed,
         headroom=transcript.headroom,
     )
+
+
+def _try_its_servers(adapter: Adapter, draft: Draft, deadline: float, stop: Stop) -> None:
+    """Raises ConfigError. Only its CLI can try a server that is bound to it."""
+    required = [each for each in draft.equipment.servers if each.is_required and not each.bound]
+    if required and not (adapter.cli and adapter.cli.roles.notices_dead_servers):
+        from turnout.attempt.servers import require_servers  # a job with no server does not pay for it
+
+        require_servers(required, draft.call.environ, deadline, stop)
 
 
 def not_launched(context: Context, adapter: Adapter, error: Exception) -> Ending:

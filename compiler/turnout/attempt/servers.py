@@ -1,100 +1,132 @@
-"""Tries a role's MCP servers before a launch, for a CLI that would go on without a dead one and not say so."""
+"""Starts a real MCP server, to see that it answers or to learn its tools. It calls none, as a tool may do anything."""
 
 import json
-import os
-import re
-import select
-import signal
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import count
+from math import inf
+from pathlib import Path
+from typing import Any
 
 from turnout.agents.equipment import Server
+from turnout.agents.fields import Document, items, mapping, text
 from turnout.attempt.context import Stop
-from turnout.base import awake, descriptors, secrets
-from turnout.base.text import quoted, shorten
+from turnout.base import awake, secrets
+from turnout.base.process import STDOUT, Listening
+from turnout.base.text import quoted
+from turnout.base.version import VERSION
 from turnout.errors import ConfigError
 
-_SECONDS_TO_START = 60
-_HELLO = {
-    "jsonrpc": "2.0",
-    "id": 0,
-    "method": "initialize",
-    "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "turnout", "version": "1"}},
-}
-_ANSWER = rb'"(result|error)" ?: ?\{'
+_SECONDS_TO_ANSWER, _SECONDS_TO_TIDY_UP = 60, 2
+_HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "turnout", "version": VERSION}}
+_MOST_WORDS_BYTES = 64 * 1024
+_NOT_FOUND = 127
+
+
+class ServerFault(Exception):
+    """The message completes the sentence "the server ...". `said` is the server's own, and may hold its secrets."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
 
 
 def require_servers(servers: Sequence[Server], environ: Mapping[str, str], deadline: float, stop: Stop) -> None:
-    """Raises ConfigError if one that the role names does not answer. Only its CLI can try one that is bound to it."""
-    if not (required := [each for each in servers if each.is_required and not each.bound]):
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    deadline = min(deadline, awake.now() + _SECONDS_TO_START)
-
-    def seconds_left() -> float:
-        return 0 if stop.signal else max(deadline - awake.now(), 0)
+    """For a CLI that would go on without a dead server, and not say so. Raises ConfigError if one does not answer."""
 
     def fault_of(server: Server) -> str:
-        return _ask_program(server, environ, seconds_left) if server.argv else _ask_address(server, seconds_left())
+        try:
+            with _conversation(server, environ, Path("/"), stop, deadline) as talk:
+                # Any other error may be about our greeting, and not about the server.
+                return text(talk.answer_to("initialize", _HELLO), "error", "data", "turnout_outage")
+        except ServerFault as fault:
+            return f"it {fault}"
 
     with ThreadPoolExecutor() as threads:
-        faults = list(threads.map(fault_of, required))
-    for server, fault in zip(required, faults, strict=True):
+        faults = list(threads.map(fault_of, servers))
+    for server, fault in zip(servers, faults, strict=True):
         if fault:
             raise ConfigError(f"the MCP server {quoted(server.name)} did not start: {secrets.redact(fault, environ)}")
 
 
-def _ask_program(server: Server, environ: Mapping[str, str], seconds_left: Callable[[], float]) -> str:
-    """What it prints on stderr is not quoted: it may hold the server's secrets, and the message goes into the log."""
-    from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
-
-    # It needs no guard, as a server ends when its stdin closes.
-    with Popen(server.argv, 0, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environ, start_new_session=True) as process:
-        assert process.stdin
-        assert process.stdout
-        try:
-            with suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(_HELLO).encode() + b"\n")
-            printed, waiting = b"", select.poll()
-            waiting.register(process.stdout, select.POLLIN)
-            while not re.search(_ANSWER, printed):
-                if not seconds_left():
-                    return "it gave no answer in time"
-                if waiting.poll(200):
-                    if not (chunk := process.stdout.read(65536)):
-                        with suppress(TimeoutExpired):
-                            code = process.wait(2)
-                            return "its program was not found" if code == 127 else f"it exited with {code}"
-                        return "it closed its output"
-                    printed = printed[-100:] + chunk
-            return ""
-        finally:
-            process.stdin.close()
-            with suppress(TimeoutExpired):
-                process.wait(2)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+def tools_of(server: Server, environ: Mapping[str, str], project: Path, stop: Stop) -> list[Document]:
+    """Raises ServerFault."""
+    with _conversation(server, environ, project, stop) as talk:
+        offers = mapping(talk.result_of("initialize", _HELLO), "capabilities")
+        talk.send(method="notifications/initialized")
+        pages = [talk.result_of("tools/list", {})] if "tools" in offers else [{}]
+        while cursor := pages[-1].get("nextCursor"):
+            pages.append(talk.result_of("tools/list", {"cursor": cursor}))
+    listed = (each for page in pages for each in items(page, "tools"))
+    return [each for each in listed if isinstance(each, dict) and text(each, "name")]
 
 
-def _ask_address(server: Server, seconds: float) -> str:
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
-
+@contextmanager
+def _conversation(
+    server: Server, environ: Mapping[str, str], project: Path, stop: Stop, deadline: float = inf
+) -> Iterator["_Conversation"]:
     try:
-        request = Request(server.url, None if server.is_sse else json.dumps(_HELLO).encode())
-        usual = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
-        for name, value in {**usual, "User-Agent": "turnout", **server.headers}.items():
-            request.add_unredirected_header(name, value)  # a key is only for the host that was named
-        urlopen(request, timeout=max(seconds, 0.1)).close()
-    except HTTPError as error:
-        # Any other refusal may be about our greeting, and not about the server.
-        return f"it answered with HTTP {error.code}" if error.code in (401, 403, 404) or error.code >= 500 else ""
-    except (OSError, HTTPException) as error:
-        descriptors.raise_if_out(error)
-        reason = getattr(error, "reason", error)
-        return shorten(getattr(reason, "strerror", None) or type(reason).__name__, 100)
-    except ValueError:
-        return "its address or one of its headers is not valid"
-    return ""
+        with tempfile.TemporaryDirectory(prefix="turnout-") as scratch:
+            argv = server.argv or _relay_to(server, environ, Path(scratch, "relay.json"))
+            folder = project / server.cwd if server.argv else Path(scratch)
+            with Listening(argv, {**environ, **server.env}, folder) as child:
+                yield _Conversation(child, stop, min(deadline, awake.now() + _SECONDS_TO_ANSWER))
+                # The end of its input lets a server tidy up, and end a container or a remote session.
+                child.send(b"", is_last=True)
+                child.wait(_SECONDS_TO_TIDY_UP)
+    except (OSError, ValueError) as error:
+        raise ServerFault("could not be started", str(error)) from None
+
+
+def _relay_to(server: Server, environ: Mapping[str, str], file: Path) -> Sequence[str]:
+    from turnout.agents import mcp_relay  # urllib is slow to import
+
+    file.write_text(mcp_relay.definition(server.url, server.headers, server.is_sse, environ))
+    return mcp_relay.argv(str(file))
+
+
+class _Conversation:
+    """Its questions raise ServerFault."""
+
+    def __init__(self, child: Listening, stop: Stop, deadline: float) -> None:
+        self._child, self._stop, self._deadline, self._ids = child, stop, deadline, count(1)
+        self._unread = self._stderr = b""
+
+    def send(self, **message: Any) -> None:
+        self._child.send(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def result_of(self, method: str, params: Document) -> Document:
+        if "error" in (answer := self.answer_to(method, params)):
+            raise ServerFault("did not list its tools", text(answer, "error", "message"))
+        return mapping(answer, "result")
+
+    def answer_to(self, method: str, params: Document) -> Document:
+        self.send(id=(number := next(self._ids)), method=method, params=params)
+        while awake.now() < self._deadline and not self._stop.signal:
+            code = self._child.exit_code
+            for message in self._messages(has_exited=code is not None):
+                # An error has no id if the server could not read the question.
+                if "method" not in message and (message.get("id") == number or message.keys() >= {"jsonrpc", "error"}):
+                    return message
+            if code is not None:
+                raise ServerFault("was not found" if code == _NOT_FOUND else f"exited with {code}", self._last_words)
+        raise ServerFault("gave no answer in time", self._last_words)
+
+    def _messages(self, *, has_exited: bool) -> list[Document]:
+        for stream, chunk in self._child.drain() if has_exited else self._child.read(0.1):
+            if stream == STDOUT:
+                self._unread += chunk
+            else:
+                self._stderr = (self._stderr + chunk)[-_MOST_WORDS_BYTES:]
+        *lines, self._unread = self._unread.split(b"\n")
+        messages = []
+        for line in lines:
+            with suppress(ValueError, RecursionError):  # some servers also log there
+                messages.append(json.loads(line))
+        return [each for each in messages if isinstance(each, dict)]
+
+    @property
+    def _last_words(self) -> str:
+        return "\n".join(self._stderr.decode(errors="replace").strip().splitlines()[-3:])

@@ -11,14 +11,14 @@ from turnout.agents import equip
 from turnout.agents.denials import Denials, escaped
 from turnout.agents.equipment import Equipment, Server
 from turnout.agents.fields import Document, mapping
+from turnout.attempt.servers import ServerFault
 from turnout.base.text import quoted
 from turnout.drill.rehearsal.mock_server import MockServer, Toolbox
-from turnout.drill.rehearsal.real_servers import NoList
 from turnout.drill.rehearsal.stage import Stage
 from turnout.errors import ConfigError
 
 
-class ServerFailed(NoList):
+class ServerFailed(ServerFault):
     """A job would fail for this server. The message is a whole sentence."""
 
 
@@ -61,7 +61,7 @@ class StagedEquipment:
         except ConfigError as error:  # a rehearsal needs no key
             self.notes.append(f"{error} It was not tried, and no job would start here.")
             return []
-        except NoList as error:
+        except ServerFault as error:
             if server.is_required:
                 raise ServerFailed(f"{name} {error}", error.said) from None
             self.notes.append(f"{name} {error}, so a job would go on without it")

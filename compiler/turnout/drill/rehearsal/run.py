@@ -18,6 +18,7 @@ from turnout.agents.equipment import Server
 from turnout.agents.fields import Document
 from turnout.attempt.context import Context, Stop
 from turnout.attempt.launch import launch
+from turnout.attempt.servers import ServerFault, tools_of
 from turnout.base import awake, places, secrets
 from turnout.base.process import STDOUT, Child
 from turnout.base.text import count, shorten
@@ -26,7 +27,6 @@ from turnout.drill.cases import Case, cases, redacted, scratch_project
 from turnout.drill.job_context import context_of_a_job
 from turnout.drill.rehearsal.equipment import ServerFailed, StagedEquipment
 from turnout.drill.rehearsal.mock_provider import MockProvider
-from turnout.drill.rehearsal.real_servers import NoList, tools_of
 from turnout.drill.rehearsal.scene import Finding, Scene, judge
 from turnout.drill.rehearsal.stage import CannotRehearse, Stage, cli_of
 from turnout.drill.results import Rehearsed, State, Step
@@ -73,7 +73,7 @@ class _Rehearsal:
     def __init__(self, health: Health, stop: Stop, on_progress: Callable[[str], None], dead_port: int) -> None:
         self._health, self._stop, self._on_progress, self._dead_port = health, stop, on_progress, dead_port
         self._versions: dict[str, str | None] = {}
-        self._tools: dict[str, Sequence[Document] | NoList] = {}
+        self._tools: dict[str, Sequence[Document] | ServerFault] = {}
         self._locks: dict[str, threading.Lock] = {}
 
     def play(self, case: Case) -> Rehearsed | None:
@@ -137,9 +137,9 @@ class _Rehearsal:
             if key not in self._tools:
                 try:
                     self._tools[key] = tools_of(server, self._for_servers(case, cli), self._health.project, self._stop)
-                except NoList as error:
+                except ServerFault as error:
                     self._tools[key] = error
-        if isinstance(found := self._tools[key], NoList):
+        if isinstance(found := self._tools[key], ServerFault):
             raise found
         return found
 
