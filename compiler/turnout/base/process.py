@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from turnout.base import awake, guard, spawn
 
@@ -179,22 +179,23 @@ class _Unguarded(Child):
         return spawn.Process(argv, environ, folder)
 
 
-class _Redirected(Child):
-    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path, file: Path) -> None:
+class PrintingToAFile(Child):
+    """For programs that exit without waiting for a full pipe, and so lose the rest of their output."""
+
+    def __init__(
+        self, file: IO[bytes], argv: Sequence[str], environ: Mapping[str, str], folder: Path, stdin: bytes = b""
+    ) -> None:
         self._file = file
-        super().__init__(argv, environ, folder, b"")
+        super().__init__(argv, environ, folder, stdin)
 
     def _start(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path) -> spawn.Process:
-        with self._file.open("wb") as stdout:
-            return spawn.Process(argv, environ, folder, stdout=stdout)
+        return spawn.Process(argv, environ, folder, stdout=self._file)
 
 
 def print_into(file: Path, argv: Sequence[str], environ: Mapping[str, str], folder: Path, seconds: float) -> bool:
-    """Run a program with a file as its stdout. False if it is known to have failed, or takes too long.
-
-    This is for programs that exit without waiting for a full pipe, and so lose the rest of their output.
-    """
-    return _to_its_end(_Redirected(argv, environ, folder, file), seconds)[0] in (0, spawn.LOST)
+    """Run a program with a file as its stdout. False if it is known to have failed, or takes too long."""
+    with file.open("wb") as stdout:
+        return _to_its_end(PrintingToAFile(stdout, argv, environ, folder), seconds)[0] in (0, spawn.LOST)
 
 
 def ask(

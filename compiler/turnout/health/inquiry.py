@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
-from typing import IO
 
 from turnout.agents.cli import Answer, Cli
-from turnout.base import spawn
-from turnout.base.process import Child
+from turnout.base.process import PrintingToAFile
 
 _MOST_BYTES = 16 << 20
 _SECONDS_OF_A_QUICK_ANSWER = 0.1  # after one, a search of all processes for daemons would be most of the cost
@@ -36,7 +34,7 @@ def ask(
         suppress(OSError),
         tempfile.TemporaryDirectory(prefix="turnout-", ignore_cleanup_errors=True) as folder,
         tempfile.TemporaryFile() as printed,
-        _PrintingToAFile(printed, argv, environ | {"PWD": folder}, Path(folder), stdin.encode()) as child,
+        PrintingToAFile(printed, argv, environ | {"PWD": folder}, Path(folder), stdin.encode()) as child,
     ):
         while (code := child.exit_code) is None:
             if is_over.is_set() or time.monotonic() > deadline or os.fstat(printed.fileno()).st_size > _MOST_BYTES:
@@ -46,16 +44,3 @@ def ask(
         printed.seek(0)
         return Answer(code, printed.read(_MOST_BYTES).decode(errors="replace"))
     return Answer()
-
-
-class _PrintingToAFile(Child):
-    """Some CLIs exit without waiting for a full pipe, which would cut the newest models off their list."""
-
-    def __init__(
-        self, file: IO[bytes], argv: Sequence[str], environ: Mapping[str, str], folder: Path, stdin: bytes
-    ) -> None:
-        self._file = file
-        super().__init__(argv, environ, folder, stdin)
-
-    def _start(self, argv: Sequence[str], environ: Mapping[str, str], folder: Path) -> spawn.Process:
-        return spawn.Process(argv, environ, folder, stdout=self._file)
