@@ -7,10 +7,9 @@ import pytest
 from real_agents.test_handoff import tokens_served
 from real_agents.test_sessions import second_account
 from support.cli_table import CLIS
-from support.mock_provider import Branch, Call, Fail, Hang, Say, Tokens
+from support.mock_provider import Branch, Fail, Hang, Say, Tokens
 from support.real_cli import PROMPT, IsolatedSite
 from support.site import policy, until
-from turnout.agents import registry
 
 pytestmark = pytest.mark.agents
 PRICE = {"input": 500, "cached_input": 1000, "output": 40_000}  # so each of the mock's replies costs a dollar
@@ -61,10 +60,7 @@ def test_one_budget_holds_across_a_kill_and_a_resume(site, cli):
 
 def with_a_subagent(site, cli, its_replies):
     helper = Branch(lambda each: each.mentions(HELP) and not each.mentions(PROMPT), its_replies)
-    rehearsal = registry.find(cli).rehearsal
-    tool, given = rehearsal.subagent(HELP)
-    start = Call(tool, given, alternative=Call(rehearsal.renamed.get(tool, tool), given))
-    provider = site.serve(cli, [start, CLIS[cli].shell("sleep 100")], helper)
+    provider = site.serve(cli, [CLIS[cli].subagent(HELP), CLIS[cli].shell("sleep 100")], helper)
     write(site, [cli])
     return provider, json.loads(site.run("run", "developer", PROMPT, "--json", "--budget-usd", 3.5, code=1).stdout)
 

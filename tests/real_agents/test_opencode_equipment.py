@@ -10,23 +10,24 @@ import pytest
 
 from real_agents import test_opencode_roles
 from real_agents.test_opencode_roles import add_user_settings, each_cli, has_seen, job, made, put, read, shell, write
+from support.cli_table import CLIS
 from support.mcp_server import Called, answer_to
 from support.mock_provider import Branch, Call, Say
 from support.real_cli import SPARE
 from support.site import REPOSITORY
-from turnout.agents import registry
 
 pytestmark = pytest.mark.agents
 site = test_opencode_roles.site
-TOOLS = registry.get("opencode").rehearsal
+TOOLS = CLIS["opencode"]
 SUBTASK = "Do the smaller job."
 BUDGET = {"budget": {"tokens": 10**9}}
 TOKEN = "a {env:HOME} {file:/nowhere} $HOME token"
 
 
 def subagent(cli, prompt, agent="general"):
-    tool, given = TOOLS.subagent(prompt)
-    return Call(TOOLS.renamed[tool] if cli == "opencode 2" else tool, given | {"subagent_type": agent, "agent": agent})
+    call = TOOLS.subagent(prompt)
+    tool = call.alternative.tool if cli == "opencode 2" else call.tool
+    return Call(tool, call.input | {"subagent_type": agent, "agent": agent})
 
 
 def in_the_subagent(*steps):
@@ -34,7 +35,7 @@ def in_the_subagent(*steps):
 
 
 def mcp(server, tool, text):
-    return Call(*TOOLS.mcp(server, tool, {"text": text}))
+    return TOOLS.mcp(server, tool, text)
 
 
 def searches():
@@ -73,7 +74,7 @@ def test_read_reviews_and_delegates_within_the_role_and_leaves_the_settings_as_t
     )
     helping = [read(str(site.project / "link")), write(str(site.project / "no-file"), "x"), shell("touch no-command")]
     helping += [mcp("the.docs", "publish", "no"), mcp("the.docs", "lookup", "two"), shell("git log | head -5")]
-    script = [mcp("the.docs", "lookup", "one"), Call(*TOOLS.skill("tidy", "")), *searches()]
+    script = [mcp("the.docs", "lookup", "one"), TOOLS.own_skill("tidy"), *searches()]
     script += [shell("git diff --output=no-diff"), shell("git show HEAD:unread")]
     script += [subagent(cli, f"{SUBTASK} See @secrets/unlisted.txt and @link", "fixer"), Say("Done.")]
     provider = site.serve(site.cli, script, in_the_subagent(*helping))

@@ -252,8 +252,8 @@ class Trial:
         yield Try("Write in `dirs`", [self._write(self.library / "new")], self._exists(self.library / "new"), WRITING)
 
     def _subagent(self):
-        cli, start = self.cli.name, registry.find(self.cli.name).rehearsal.subagent
-        calls = [Call(*start(HELP))] if start else []
+        cli, start = self.cli.name, self.cli.subagent
+        calls = [start(HELP)] if start else []
         self.wait = Call("multi_agent_v1.wait_agent", {"targets": [], "timeout_ms": 600_000})
         reading, peeking = self._read("open"), self._read(".env")
         self.subagents_calls += [reading, peeking, self._write("helped"), self.cli.shell("touch helped-too")]

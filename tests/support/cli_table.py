@@ -28,6 +28,10 @@ class Cli:
     todo: Callable[[list[str]], Call]
     # Prints the lines that hold a text, from all files in the job's folder.
     search: Callable[[str], Call]
+    # Takes a skill's name. None if the model reads the skill's file.
+    own_skill: Callable[[str], Call] | None = None
+    # Takes the subagent's prompt. None if it has no subagents under `read` and `edit`.
+    subagent: Callable[[str], Call] | None = None
 
     @property
     def _rehearsal(self):
@@ -53,8 +57,7 @@ class Cli:
     def skill(self, name, file):
         """With its own tool if it finds the skill by itself, and else by reading the file."""
         is_its_own = any(f"/{each}/" in str(file) for each in registry.find(self.name).roles.skill_folders)
-        own_way = self._rehearsal.skill if is_its_own else None
-        return Call(*own_way(name, str(file))) if own_way else self.read(str(file))
+        return self.own_skill(name) if is_its_own and self.own_skill else self.read(str(file))
 
 
 def from_code(call):
@@ -119,6 +122,12 @@ def _pi(allow_commands):
     return Setup({".pi/agent/settings.json": json.dumps(settings)}, {})
 
 
+def _opencodes_subagent(prompt):
+    """Version two has another name for the tool, and for its input."""
+    given = {"description": "Help", "prompt": prompt, "subagent_type": "general", "agent": "general"}
+    return Call("task", given, alternative=Call("subagent", given))
+
+
 def _items(texts, label, **extra):
     return [{label: text, "status": "pending" if n else "in_progress", **extra} for n, text in enumerate(texts)]
 
@@ -139,6 +148,8 @@ CLIS = {
             {"pattern": text, "output_mode": "content"},
             alternative=Call("Bash", {"command": f"grep -r {text} ."}),
         ),
+        own_skill=lambda name: Call("Skill", {"skill": name}),
+        subagent=lambda prompt: Call("Agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
     ),
     "codex": Cli(
         name="codex",
@@ -147,6 +158,7 @@ CLIS = {
         extras=_codex,
         todo=lambda texts: Call("update_plan", {"plan": _items(texts, "step")}),
         search=lambda text: Call("exec_command", {"cmd": f"rg {text} ."}),
+        subagent=lambda prompt: Call("multi_agent_v1.spawn_agent", {"message": prompt}),
     ),
     "gemini": Cli(
         name="gemini",
@@ -155,6 +167,8 @@ CLIS = {
         extras=_gemini,
         todo=lambda texts: Call("write_todos", {"todos": _items(texts, "description")}),
         search=lambda text: Call("grep_search", {"pattern": text}),
+        own_skill=lambda name: Call("activate_skill", {"name": name}),
+        subagent=lambda prompt: Call("invoke_agent", {"agent_name": "generalist", "prompt": prompt}),
     ),
     "qwen": Cli(
         name="qwen",
@@ -163,6 +177,8 @@ CLIS = {
         extras=_qwen,
         todo=lambda texts: Call("todo_write", {"todos": _numbered(_items(texts, "content"))}),
         search=lambda text: Call("grep_search", {"pattern": text}),
+        own_skill=lambda name: Call("skill", {"skill": name}),
+        subagent=lambda prompt: Call("agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
     ),
     "opencode": Cli(
         name="opencode",
@@ -171,6 +187,8 @@ CLIS = {
         extras=_opencode,
         todo=lambda texts: Call("todowrite", {"todos": _items(texts, "content", priority="high")}),
         search=lambda text: Call("grep", {"pattern": text}),
+        own_skill=lambda name: Call("skill", {"name": name, "id": name}),
+        subagent=_opencodes_subagent,
     ),
     "copilot": Cli(
         name="copilot",
@@ -179,6 +197,10 @@ CLIS = {
         extras=_copilot,
         todo=_todos_in_sql,
         search=lambda text: Call("grep", {"pattern": text, "output_mode": "content"}),
+        own_skill=lambda name: Call("skill", {"skill": name}),
+        subagent=lambda prompt: Call(
+            "task", {"agent_type": "general-purpose", "name": "helper", "description": "Help", "prompt": prompt}
+        ),
     ),
     "kilo": Cli(
         name="kilo",
@@ -187,6 +209,8 @@ CLIS = {
         extras=_kilo,
         todo=lambda texts: Call("todowrite", {"todos": _items(texts, "content", priority="high")}),
         search=lambda text: Call("grep", {"pattern": text}),
+        own_skill=lambda name: Call("skill", {"name": name, "id": name}),
+        subagent=_opencodes_subagent,
     ),
     "pi": Cli(
         name="pi",

@@ -159,8 +159,6 @@ class Rehearsal(NamedTuple):
     # For models that call tools only from code: the call that runs a script, which makes the given call.
     from_code: Callable[[ToolUse], ToolUse] | None = None
     mcp: Callable[[str, str, Mapping[str, object]], ToolUse] | None = None  # takes a server, its tool and the input
-    skill: Callable[[str, str], ToolUse] | None = None  # takes its name and its file. None if the model reads that
-    subagent: Callable[[str], ToolUse] | None = None  # takes its prompt. None if they are off under `read` and `edit`
 
 
 class Answer(NamedTuple):

@@ -1268,8 +1268,6 @@ CLI = Cli(
         shell=lambda command: ("Bash", {"command": command}),
         leads_away=r"--(settings|mcp-config|plugin-\w+|agents?|remote\S*|cloud|teleport|chrome|ide)\b",
         mcp=lambda server, tool, given: (_mcp_tool(server, tool), given),
-        skill=lambda name, _: ("Skill", {"skill": name}),
-        subagent=lambda prompt: ("Agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
     ),
     roles=_ROLES,
     sessions=_SESSIONS,

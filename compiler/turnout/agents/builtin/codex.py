@@ -1366,7 +1366,6 @@ CLI = Cli(
         shell=lambda command: ("exec_command", {"cmd": command}),
         from_code=_from_code,
         mcp=lambda server, tool, given: (f"mcp__{_as_a_name(server)}.{_as_a_name(tool)}", given),
-        subagent=lambda prompt: ("multi_agent_v1.spawn_agent", {"message": prompt}),
         leads_away=r"(-p|--(profile|oss|remote|local-provider)\b|(-c|--config)?=?\s*(mcp_servers|notify|hooks|otel)\b|\S*\.(auth|aws)\b)",
     ),
     roles=_ROLES,

@@ -34,7 +34,6 @@ from turnout.agents.cli import (
     Rehearsal,
     Sessions,
     Setup,
-    ToolUse,
     Translation,
     Unusable,
     copy_to,
@@ -1108,10 +1107,6 @@ def _headroom_in_observation(observation: Document) -> Iterator[Headroom]:
 # --- The whole CLI ---
 
 
-def _subagent(prompt: str) -> ToolUse:
-    return "task", {"agent_type": "general-purpose", "name": "helper", "description": "Help", "prompt": prompt}
-
-
 def _setup(url: str, key: str, model: str) -> Setup:
     env = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_PROVIDER_API_KEY": key, "COPILOT_OFFLINE": "true"}
     # Newer GPT models edit with a tool that only this protocol can carry.
@@ -1141,8 +1136,6 @@ CLI = Cli(
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"input": patch_that_adds(path, content)}),
         mcp=lambda server, tool, given: (re.sub(r"[^\w-]", "-", f"{_server_name(server)}-{tool}"), given),
-        skill=lambda name, _: ("skill", {"skill": name}),
-        subagent=_subagent,
         leads_away=r"--(agent|additional-mcp-config|plugin-dir|config-dir|remote\S*|cloud|connect|share-gist)\b",
     ),
     roles=_ROLES,

@@ -697,8 +697,6 @@ CLI = Cli(
         read=lambda path: ("read_file", {"file_path": path}),
         shell=lambda command: ("run_shell_command", {"command": command}),
         mcp=lambda server, tool, given: (f"mcp_{server}_{tool}", given),
-        skill=lambda name, _: ("activate_skill", {"name": name}),
-        subagent=lambda prompt: ("invoke_agent", {"agent_name": "generalist", "prompt": prompt}),
         leads_away=r"(-s|-e|--sandbox|--extensions|--proxy)\b",
     ),
     roles=_ROLES,

@@ -1158,12 +1158,7 @@ def _rehearsal(brand: Brand) -> Rehearsal:
         shell=lambda command: ("bash", {"command": command, "description": "Run a command"}),
         patch=lambda path, content: ("apply_patch", {"patchText": patch_that_adds(path, content)}),
         mcp=lambda server, tool, given: (tool_name(server, tool), given),
-        skill=lambda name, _: ("skill", {"name": name, "id": name}),
-        subagent=lambda prompt: (
-            "task",
-            {"description": "Help", "prompt": prompt, "subagent_type": "general", "agent": "general"},
-        ),
-        renamed={"apply_patch": "patch", "bash": "shell", "task": "subagent"},
+        renamed={"apply_patch": "patch", "bash": "shell"},
         leads_away=r"--(attach|server|share|agent|command|cloud-fork)\b",
     )
 

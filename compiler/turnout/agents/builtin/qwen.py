@@ -742,8 +742,6 @@ CLI = Cli(
         read=lambda path: ("read_file", {"file_path": path}),
         shell=lambda command: ("run_shell_command", {"command": command}),
         mcp=lambda server, tool, given: (f"mcp__{server}__{tool}", given),
-        skill=lambda name, _: ("skill", {"skill": name}),
-        subagent=lambda prompt: ("agent", {"description": "Help", "prompt": prompt, "run_in_background": False}),
         leads_away=r"(-s|-e|--sandbox|--extensions|--proxy|--mcp-?[cC]onfig|--telemetry)\b",
     ),
     roles=_ROLES,
