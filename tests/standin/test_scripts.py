@@ -51,7 +51,9 @@ def test_a_failover_in_mid_turn_is_one_turn(agents):
     *_, said, result = messages
     assert (said["message"]["model"], result["result"], result["is_error"]) == ("gpt-5.5", ANSWER, False)
     assert (result["usage"]["input_tokens"], result["usage"]["output_tokens"]) == (10_007, 102)
-    assert (result["total_cost_usd"], result["modelUsage"]["gpt-5.5"]["outputTokens"]) == (0.25, 100)
+    codex = result["modelUsage"]["gpt-5.5"]  # it reports no cost, and a loop that adds these up must not see it as free
+    assert (codex["outputTokens"], codex["costUSD"] > 0) == (100, True)
+    assert result["total_cost_usd"] == pytest.approx(0.25 + codex["costUSD"])
 
 
 def test_verbose_json_is_one_list_of_the_messages(agents):

@@ -57,7 +57,7 @@ def totals(result: RunResult, tally: Tally, now: float) -> Document:
         "duration_api_ms": milliseconds,
         "num_turns": tally.rounds + 1,
         **messages.spending([(each, share.result) for each, share in zip(tally.attempts, tally.shares, strict=False)]),
-        "total_cost_usd": max([result.usage.cost_usd or 0, *(number(each, "total_cost_usd") or 0 for each in owns)]),
+        "total_cost_usd": max([result.usage.priced_usd or 0, *(number(each, "total_cost_usd") or 0 for each in owns)]),
         "permission_denials": denials,
     }
 

@@ -173,7 +173,7 @@ def spending(attempts: Sequence[tuple[Attempt, Document | None]]) -> Document:
             models |= mapping(result, "modelUsage")
         elif any(own.values()):
             counts = {theirs: own.get(ours, 0) for ours, theirs in _TOKENS.items()}
-            others = {"webSearchRequests": 0, "costUSD": attempt.usage.cost_usd or 0}
+            others = {"webSearchRequests": 0, "costUSD": attempt.usage.priced_usd or 0}
             name = attempt.reported_model or attempt.model or attempt.adapter
             models[name] = _sum(mapping(models, name), counts | others | {"contextWindow": 0, "maxOutputTokens": 0})
     return {"usage": usage, "modelUsage": models}
