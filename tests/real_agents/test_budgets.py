@@ -10,6 +10,7 @@ from support.cli_table import CLIS
 from support.mock_provider import Branch, Fail, Hang, Say, Tokens
 from support.real_cli import PROMPT, IsolatedSite
 from support.site import policy, until
+from support.stand_in import AS_A_STREAM, STAND_IN, messages_in
 
 pytestmark = pytest.mark.agents
 PRICE = {"input": 500, "cached_input": 1000, "output": 40_000}  # so each of the mock's replies costs a dollar
@@ -56,6 +57,16 @@ def test_one_budget_holds_across_a_kill_and_a_resume(site, cli):
     assert (site.json("resume", "T", code=1)["outcome"], replies(provider)) == ("over_budget", 3)
     result = site.json("resume", "T", "--budget-usd", 3.5)  # its answer takes it past that, and is kept
     assert (result["answer"], result["usage"]["estimated_usd"], replies(provider)) == ("Finished.", 4, 4)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-session-persistence"]])
+def test_the_stand_in_keeps_the_policys_budget_with_or_without_a_session_file(site, flags):
+    provider = site.serve("claude", [*work("claude", 9), Say("Finished.")])
+    role = {"default": {"budget": {"usd": 1.5}}}
+    site.write_policy(policy({"default": ["claude/sonnet"]}, adapters={"claude": {"price": PRICE}}, roles=role))
+    done = site.run("-p", PROMPT, *flags, *AS_A_STREAM, "--allowedTools", "Bash", program=STAND_IN, code=1)
+    assert (messages_in(done.stdout)[-1]["subtype"], replies(provider)) == ("error_max_budget_usd", 2)
+    assert "stream_event" not in done.stdout
 
 
 def with_a_subagent(site, cli, its_replies):

@@ -74,9 +74,13 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_script_gets_what_the_bare_cli_gives(site, name):
+@pytest.mark.parametrize(
+    ("name", "has_a_budget"), [*((each, False) for each in CALLS), ("a stream", True), ("an unknown request", True)]
+)
+def test_a_script_gets_what_the_bare_cli_gives(site, name, has_a_budget):
     (flags, stdin, script), seen = CALLS[name], []
+    if has_a_budget:
+        site.write_policy({"turnout": {"roles": {"default": {"budget": {"tokens": 10**9}}}}})
     for program in (["claude"], STAND_IN):
         provider = site.serve("claude", script)
         done = site.run(*flags, "--model", "sonnet", program=program, stdin=stdin, code=None)

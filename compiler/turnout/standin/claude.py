@@ -28,7 +28,7 @@ from turnout.base import places, relaunch, secrets
 from turnout.base.process import STDOUT, Listening
 from turnout.standin import messages, real
 from turnout.standin.caller import Caller
-from turnout.standin.flags import STREAM
+from turnout.standin.flags import PARTIALS, STREAM
 from turnout.standin.messages import kind_of, line_of
 from turnout.standin.sessions import SESSION_FLAGS
 
@@ -47,6 +47,7 @@ class Start(NamedTuple):
     args: Sequence[str]
     denials: Denials  # of another account's settings
     has_the_callers_model: bool
+    is_metered: bool
 
 
 class Process:
@@ -123,7 +124,7 @@ class Process:
         taken = []
         while self.lines and self.lines[0].startswith(_PARTIAL):
             taken.append(self.lines.popleft())
-        if taken:
+        if taken and self._caller.flags.has(PARTIALS):
             self._caller.screen.pass_partials(b"".join(taken))
         return [*taken[:1], *(each for each in taken[1:] if not each.startswith(_DELTA))]
 
@@ -192,6 +193,8 @@ def _call(caller: Caller, context: Context, adapter: Adapter, start: Start) -> C
     args = [] if MODEL_PLACEHOLDER in " ".join(own.own_args) else list(own.expanded(environ).own_args)
     args += [*flags.words(without=_OURS), *_rules(start.denials), *start.args, "--model", start.model]
     args += ["--output-format", STREAM, *([] if flags.has("--verbose") else ["--verbose"])]
+    if start.is_metered and not flags.has(PARTIALS):  # only these tell of a reply's output before the next is asked for
+        args.append(PARTIALS)
     call = Call(start.model, args, environ, context.folder, declared=adapter.env)
     # It gets no other element's key, unless one of its own MCP servers takes that.
     if withheld := os.environ.keys() - context.environ.keys() - set(adapter.unset):
@@ -232,7 +235,7 @@ class Stretch:
         assert adapter.cli.session_file
         yield Started(process.child.mark, process.home)
         transcript, file = Transcript(adapter, prompt), SessionFile(partial(adapter.cli.session_file, process.call))
-        transcript.hides_its_stream = "--include-partial-messages" not in process.call.args
+        transcript.hides_its_stream = PARTIALS not in process.call.args
         ending = yield from Watch(context, self, transcript, file, has_fallback).until_over(deadline)
         if (
             ending.exit_code is None

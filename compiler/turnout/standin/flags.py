@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 CLAUDE = "claude"
 TEXT, JSON, STREAM = "text", "json", "stream-json"
+PARTIALS = "--include-partial-messages"
 
 _SPELLINGS = {
     "-p": "--print",
@@ -136,7 +137,7 @@ def _faults(flags: Flags) -> Iterator[bool]:
     yield any(each.name in needs_a_value and not each.values for each in flags.uses)
     yield flags.output not in (TEXT, JSON, STREAM) or flags.value("--input-format", TEXT) not in (TEXT, STREAM)
     yield flags.output == STREAM and not flags.has("--verbose")
-    yield flags.output != STREAM and (flags.streams_input or flags.has("--include-partial-messages"))
+    yield flags.output != STREAM and (flags.streams_input or flags.has(PARTIALS))
     yield flags.has("--replay-user-messages") and not flags.streams_input
     yield flags.has("--session-id") and not is_a_uuid(flags.value("--session-id"))
     yield flags.has("--session-id") and resumes and not flags.has("--fork-session")

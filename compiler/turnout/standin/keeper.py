@@ -41,7 +41,8 @@ class Keeper:
         first = terms.elements[0][0].name
         # The first account's settings may deny something that this account's do not.
         denials = terms.equipment[adapter.name].denials.minus(terms.equipment[first].denials)
-        start = Start(model, own, past, [*args, *self._what_is_left(rounds)], denials, adapter.name == first)
+        args, is_metered = [*args, *self._what_is_left(rounds)], bool(terms.standing_budget or adapter.daily_usd)
+        start = Start(model, own, past, args, denials, adapter.name == first, is_metered)
         self.claude, self.session = Process(self._caller, context, adapter, start), session._replace(is_unused=False)
         for request in self._caller.controls.standing:
             self.claude.replay(request)

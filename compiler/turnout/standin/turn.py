@@ -30,6 +30,7 @@ from turnout.standin.chain import is_claude
 from turnout.standin.claude import Stretch
 from turnout.standin.ending import Share, Tally
 from turnout.standin.fallback import Translator, tools_of
+from turnout.standin.flags import PARTIALS
 from turnout.standin.keeper import Keeper
 from turnout.standin.messages import Prompt
 from turnout.standin.real import remark
@@ -219,7 +220,7 @@ class Turn:
         flags, _, _, controls, screen = self._caller
         controls.servers = servers = [each.name for each in order.context.equipment.servers]
         self._open(order.model, tools_of(order.context.role), servers)
-        translator = Translator(screen.say, order.model, servers, partials=flags.has("--include-partial-messages"))
+        translator = Translator(screen.say, order.model, servers, partials=flags.has(PARTIALS))
         self._tally.shares[-1].denials = translator.denials
         with closing(running := launch.launch(*order)):
             for sign in running:
