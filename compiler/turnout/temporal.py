@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
+from types import NoneType
 from typing import Any, Literal
 
 from temporalio import activity
@@ -22,6 +23,12 @@ RUN_JOB = "turnout.run_job"  # the activity's name
 _NOT_THE_TASKS_FAULT = (Outcome.NO_HEALTHY_PROVIDER, Outcome.NO_ATTEMPT_LEFT, Outcome.NO_RECEIPT)
 _LONGEST_ANSWER = 100_000  # Temporal refuses a result of 2 MB, and JSON may take 12 bytes for one character
 _MOST_FILES = 500
+_TEXTS: dict[str, tuple[type, ...]] = {
+    "role": (str,),
+    "cwd": (str,),
+    "task_id": (str, NoneType),
+    "instructions": (str, NoneType),
+}
 _MOST_SECONDS_BETWEEN_BEATS = 10.0
 
 
@@ -60,9 +67,9 @@ class Activities:
         self._router = AsyncRouter(router)
 
     @activity.defn(name=RUN_JOB)
-    async def run_job(self, task: Task) -> Result:
-        """Runs the task once: a retry on this machine goes on with its job, or gives the answer that it already has."""
-        info, seen = activity.info(), Counter[str]()
+    async def run_job(self, given: Any) -> Result:
+        """Runs a `Task` once: a retry on this machine goes on with its job, or gives the answer that it already has."""
+        info, seen, task = activity.info(), Counter[str](), _task_from(given)
 
         def beat(event: Event) -> None:
             seen[type(event).__name__] += 1  # only counts, as whoever sees the workflow sees its heartbeats
@@ -89,6 +96,18 @@ class Activities:
             result.usage.estimated_usd,
             is_cut=len(result.answer) > _LONGEST_ANSWER or len(files or ()) > _MOST_FILES,
         )
+
+
+def _task_from(given: Any) -> Task:
+    """Temporal's own decoding would drop a misspelt limit, and would try a field of the wrong type again for ever."""
+    try:
+        task = given if isinstance(given, Task) else Task(**given)
+        if name := next((name for name in _TEXTS if not isinstance(getattr(task, name), _TEXTS[name])), None):
+            raise TypeError(f"{name} must be text")
+    except TypeError as error:
+        message = f"The input is not a task: {str(error).removeprefix('Task.__init__() ')}."
+        raise ApplicationError(message, type=ConfigError.__name__, non_retryable=True) from None
+    return task
 
 
 async def _keep_beating(seen: Counter[str], timeout: timedelta | None) -> None:

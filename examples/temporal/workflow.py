@@ -6,13 +6,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 with workflow.unsafe.imports_passed_through():
-    from turnout.temporal import Activities, Result, Task
+    from turnout.temporal import Activities, Result
 
 
 @workflow.defn
 class RunTask:
     @workflow.run
-    async def run(self, task: Task) -> Result:
+    async def run(self, task) -> Result:  # with no type, so that the activity sees a misspelt field
         return await workflow.execute_activity_method(
             Activities.run_job,
             task,

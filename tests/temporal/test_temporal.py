@@ -132,6 +132,25 @@ def test_each_ending_of_a_job_ends_its_workflow_in_its_own_way(ready, server, st
 
 
 @pytest.mark.temporal
+def test_a_task_with_a_mistake_fails_at_once_and_names_it(ready, server, start_worker):
+    start_worker("only")
+    task = {"role": "developer", "prompt": "Work"}
+    mistakes = {"budget": 0.5, "permission": "read", "budget_usd": "5", "cwd": 7, "check": "make", "timeout": "1h"}
+    tasks = {name: task | {name: value} for name, value in mistakes.items()} | {"role": {"prompt": "Work"}}
+    tasks |= {"mapping": "Work", "schema": task | {"output_schema": 7}}
+
+    async def night():
+        return await results(await started(server, **tasks))
+
+    for name, failure in zip(tasks, asyncio.run(night()), strict=True):
+        assert (name.partition("_")[0] in failure.cause.cause.message, failure.cause.cause.non_retryable) == (
+            True,
+            True,
+        )
+    assert ready.launches() == []
+
+
+@pytest.mark.temporal
 def test_the_manuals_command_starts_a_task(ready, server, start_worker):
     (command,) = re.findall(r"^```sh\n(.*?)^```", (REPOSITORY / "docs/temporal.md").read_text(), re.S | re.M)
     (ready.bin / "temporal").symlink_to(TEMPORAL)

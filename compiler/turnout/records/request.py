@@ -47,6 +47,8 @@ class Options:
             raise ConfigError("The timeout must be longer than zero.")
         if (usd := self.budget_usd) is not None and not (type(usd) in (int, float) and 0 < usd < math.inf):
             raise ConfigError(f"A budget is a number of dollars above zero, such as 2.5, not {quoted(str(usd))}.")
+        if not isinstance(self.output_schema, Mapping | str | os.PathLike | None):
+            raise ConfigError("output_schema is a mapping, or the path of a file.")
         if self.check is not None and not _is_a_command(self.check):
             raise ConfigError('check is a list of a program and its arguments, such as ["make", "test"].')
 
@@ -80,7 +82,7 @@ class Request(NamedTuple):
     source: Source | None = None
     options: Options = Options()
 
-    def check(self) -> None:
+    def check(self, *, needs_its_folder: bool = True) -> None:
         """Raises ConfigError if no job can begin from this."""
         refuse_long_names(self.role, self.task_id)
         if not isinstance(self.prompt, str):
@@ -90,7 +92,7 @@ class Request(NamedTuple):
             raise ConfigError("There is no prompt.")
         as_utf8(self.prompt, "The prompt")
         as_utf8(self.options.instructions or "", "The text of the instructions")
-        if not self.folder.is_dir():
+        if needs_its_folder and not self.folder.is_dir():
             raise ConfigError(f"The agent's folder {self.folder} does not exist.")
 
 
