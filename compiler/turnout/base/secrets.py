@@ -37,7 +37,7 @@ _EVERYDAY = (
     "|minio(?:admin)?|mongo(?:db)?|mysql|password|postgres(?:ql)?|rabbitmq|redis|secret|test(?:ing)?"
 )
 _WORD = r"[A-Za-z][a-z_-]{0,15}|[A-Z]{1,12}|\d{1,9}"
-_HIDDEN = "[redacted]"
+REDACTED = "[redacted]"
 _COLOUR = r"\x1b\[[\d;]{0,40}[mK]"
 # A key starts a word. In JSON, in a URL and in logged colours, the break before a word ends in a letter or a digit.
 _START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%\w\w)|(?<=\\u\w{4})|(?<=[\[\d][mK]))"
@@ -135,7 +135,7 @@ class Redactor:
 
     def _redact(self, text: str) -> str:
         for value in sorted(self._anywhere, key=len, reverse=True):
-            text = text.replace(value, _HIDDEN)
+            text = text.replace(value, REDACTED)
         # These patterns are slow to compile, so skip them unless the text could match one.
         more = _IN_FILES_AND_COMMANDS if re.search(_WORTH_A_LOOK, text.lower()) else ()
         for pattern in (*sorted(self._in_context), KEY_SHAPE, URL_PASSWORD, BEARER, *more):
@@ -168,7 +168,7 @@ def _spellings(value: str) -> list[str]:
 
 def _without_last_group(match: re.Match[str]) -> str:
     start, end = match.span(match.lastindex or 0)
-    return match.string[match.start() : start] + _HIDDEN + match.string[end : match.end()]
+    return match.string[match.start() : start] + REDACTED + match.string[end : match.end()]
 
 
 _LONGEST_REASON = 500

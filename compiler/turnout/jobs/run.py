@@ -114,17 +114,20 @@ def start(host: Host, request: Request, *, or_resume: bool = False, once: bool =
     `once` does that too, and gives the stored result if the task has already ended `ok`.
     """
     table, project, or_resume = host.dispatcher.table, host.dispatcher.health.project, or_resume or once
-    request.check()
+    request.check(needs_its_folder=not once)  # that of a finished task may have been removed
     refuse_more_power(request, table)
     if or_resume and not request.task_id:
         raise ConfigError("To resume a task, give its task id. To resume a job by its own id, use `resume`.")
-    terms, store = equipped(terms_of(request, table, project), project, host.environ), JobStore(project)
+    terms, store = terms_of(request, table, project), JobStore(project)
     with ExitStack() as held:
         task = yield from _alone(host, held, store.key, request.task_id)
         if once and (done := tasks.finished_job(store, terms, table.settings.jobs.keep_days)):
             yield Notice(f"job {done.job_id} has already done this task, so nothing starts")
+            yield from map(Notice, tasks.losses_in(done.answer))
             yield done
             return
+        request.check()
+        terms = equipped(terms, project, host.environ)
         past, why_not = tasks.unfinished_job(store, request, once=once) if or_resume else (None, None)
         if past and not why_not:
             try:
@@ -415,7 +418,7 @@ class Job:
 
     def _result(self) -> RunResult:
         result, context = self._record.result(), self._context
-        last = result.attempts[-1] if result.attempts else None
+        last = self._record.attempts[-1] if result.attempts else None
         facts = {"outcome": result.outcome, "attempts": len(self._record.attempts)}
         facts |= {"adapter": last and last.adapter, "model": last and last.model}
         if result.ok:
@@ -423,7 +426,7 @@ class Job:
                 "job_finished", **facts, **effects_of(self._record.attempts)._asdict(), usage=vars(result.usage)
             )
         else:
-            facts["class"] = last.kind if last and last.kind != OK else None
+            facts["class"] = last.kind if last and last.kind != OK and not last.cut_short else None
             self._notify("job_failed", **facts, retry_at=rfc3339_or_none(result.retry_at))
         if result.outcome == Outcome.OVER_BUDGET:
             self._notify("over_budget", budget=dict(self._terms.role.budget), usage=vars(result.usage))

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from turnout.base import secrets
 from turnout.errors import ConfigError
 from turnout.jobs.terms import Terms
 from turnout.records.record import ACTIVE, Record, Turn, certain_changes
+from turnout.records.redaction import CUT
 from turnout.records.request import Request
 from turnout.records.results import Outcome, RunResult
 from turnout.records.store import JobStore
@@ -52,6 +54,14 @@ def finished_job(store: JobStore, terms: Terms, keep_days: float) -> RunResult |
                     result = replace(result, output=json.loads(turn.answer))
             return replace(result, all_changed_files=None if changed is None else tuple(changed))
     return None
+
+
+def losses_in(answer: str) -> Iterator[str]:
+    """How a stored answer differs from the one that its agent gave."""
+    if secrets.REDACTED in answer:
+        yield f"its stored answer has {secrets.REDACTED} in place of what looked like a secret"
+    if answer.startswith(CUT, (len(answer) - len(CUT)) // 2):
+        yield f"its answer was too long to store, so {CUT} stands for the middle"
 
 
 def _was_checked(turn: Turn, terms: Terms) -> bool:

@@ -15,6 +15,7 @@ from turnout.records.results import Check, Denial
 
 # All sizes are in characters.
 LONGEST_ANSWER = 64_000  # also of the prompt as it is shown
+LONGEST_ANSWER_OF_A_TASK = 4_000_000  # `run --once` prints it again
 LONGEST_TEXT = 8_000
 LONGEST_OUTPUT = 4_000
 LONGEST_FIELD = 2_000
@@ -133,4 +134,4 @@ class Clipper(secrets.Redactor):
 
 def _hidden(name: object, value: object) -> object:
     """A tool's argument called `password` is one, whatever it looks like."""
-    return "[redacted]" if isinstance(value, str) and secrets.names_a_secret(str(name)[-100:]) else value
+    return secrets.REDACTED if isinstance(value, str) and secrets.names_a_secret(str(name)[-100:]) else value

@@ -80,7 +80,8 @@ class Writer:
             self._redact_prompt(latest)
             self.mirror.unsaved |= {(PROMPT, latest), (TURN, latest), (RESULT, latest - 1)}
         if isinstance(event, Finished):
-            turn.answer = self._clipper.ends(turn.answer, redaction.LONGEST_ANSWER)
+            longest = redaction.LONGEST_ANSWER_OF_A_TASK if record.request.task_id else redaction.LONGEST_ANSWER
+            turn.answer = self._clipper.ends(turn.answer, longest)
             turn.error = turn.error and self._clipper.ends(turn.error, redaction.LONGEST_TEXT)
             self.mirror.unsaved.add((RESULT, latest))
             self.close()
