@@ -57,6 +57,7 @@ def test_the_flag_wins_over_the_variable_and_either_over_the_policy(ready):
     [
         ("claude", "not ADAPTER/MODEL"),
         ("", "0 elements"),
+        *((f"claude/a{each}codex/b", "not ADAPTER/MODEL") for each in (" ", ";", "|", "->")),
         ("claude/a,claude/a", "twice"),
         ("claude/a,codx/b", 'Did you mean "codex"'),
     ],
@@ -116,7 +117,8 @@ def test_a_task_that_goes_on_takes_the_chain_that_is_given_now(bare):
         (["dev", "default"], ["Fix it"], "default", "Fix it\n\npiped"),
         (["dev", "default"], ["dev"], "dev", "piped"),
         (["dev", "default"], ["other", "-"], "other", "piped"),
-        (["dev", "default"], ["any one", "Fix"], "any one", "Fix\n\npiped"),
+        (["dev", "default"], ["any one", "Fix it"], "any one", "Fix it\n\npiped"),
+        (["the code review", "default"], ["the code review", "Fix"], "the code review", "Fix\n\npiped"),
         (["code review", "default"], ["code review"], "code review", "piped"),
     ],
 )
@@ -124,6 +126,26 @@ def test_which_argument_is_the_role(bare, roles, arguments, role, prompt):
     bare.write_policy(policy({name: ["claude/opus"] for name in roles}))
     bare.run("run", *arguments, stdin="piped")
     assert (last_role(bare), bare.prompt_of("claude")) == (role, prompt)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["Review the merger, and change nothing", "parser.py"],
+        ["Review the merger", "and then tell me what you have found"],
+        ["Review it", "dev"],
+        ["--chain", "claude/opus,", "codex/gpt-5.5", "Fix it"],
+    ],
+)
+def test_a_part_of_the_prompt_or_the_chain_is_not_taken_for_a_role(bare, arguments):
+    bare.write_policy(policy({"dev": ["claude/opus"], "default": ["claude/opus"]}))
+    assert "would be taken for the role" in bare.run("run", *arguments, code=2).stderr
+    assert (bare.launches(), bare.receipts()) == ([], [])
+
+
+@pytest.mark.parametrize("arguments", [["reviewer"], [], ["--permissions", "read", "reviewer"]])
+def test_a_role_that_no_file_defines_is_said_to_have_no_settings(bare, arguments):
+    assert ("may edit files" in bare.run("run", *CHAIN, *arguments, "Look at it").stderr) == (arguments == ["reviewer"])
 
 
 @pytest.mark.parametrize("chain", [[], CHAIN])

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import stat
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -12,6 +13,7 @@ from typing import Any
 
 import click
 
+from turnout.agents import registry
 from turnout.attempt.context import Printed
 from turnout.base import awake, places
 from turnout.base.text import printable, quoted, shorten
@@ -31,7 +33,7 @@ from turnout.records.store import JobStore, finished
 from turnout.routing import loading
 from turnout.routing.dispatcher import Dispatcher
 from turnout.routing.health import Health
-from turnout.table.settings import PERMISSIONS
+from turnout.table.settings import DEFAULT_ROLE, PERMISSIONS
 
 _LONGEST_PROMPT = 32 * 1024 * 1024
 _SECONDS_FOR_STDIN = 3
@@ -58,6 +60,12 @@ def _command(text: str) -> list[str]:
     if operator := next((word for word in lexer if not word.strip(lexer.punctuation_chars)), None):
         raise ValueError(f"no shell is used, so {operator} has no meaning. Put the commands in a script.")
     return shlex.split(text)
+
+
+def _folder(text: str) -> Path:
+    if not text:
+        raise ValueError("it is empty, as from a variable that is not set.")
+    return Path(text)
 
 
 _permissions = click.option("--permissions", type=click.Choice(PERMISSIONS), help="Narrow the role's permissions.")
@@ -113,9 +121,7 @@ _dash = click.argument("dash", metavar="[-]", required=False, callback=_only_a_d
 @options.task_id
 @click.option("--resume", is_flag=True, help="Go on with an unfinished job of this task id, prompt and folder.")
 @click.option("--once", is_flag=True, help="As --resume, but if the task has already ended ok, only print its answer.")
-@click.option(
-    "--cwd", type=options.FILE, metavar="DIR", help="The agent's folder. The policy is still found from here."
-)
+@click.option("--cwd", type=_folder, metavar="DIR", help="The agent's folder. The policy is still found from here.")
 @_on_dirty
 @_wait
 @_timeout
@@ -173,6 +179,8 @@ def run_command(
     lone_word = role if prompt is None and role else ""
     if prompt in (None, "-") and _is_a_prompt(role, policy):
         role, prompt, dash, lone_word = None, role, dash or prompt == "-", ""
+    elif role is not None:
+        _refuse_what_is_no_role(role, prompt or "", policy)
     role = _role(role, policy)
     source = policy.source(role, given)
     host = _host(source, timeout, offline, raw, as_json, policy)
@@ -180,6 +188,10 @@ def run_command(
     refuse_a_typo(host.dispatcher.table, role)
     if (text := _prompt(prompt, dash, host.countdown.must_end, lone_word)) is None:
         return _finish(host, _without_a_prompt(host), raw, as_json)
+    if role != DEFAULT_ROLE and policy.path == policy.project and not permissions:
+        output.progress(
+            f"there is no policy file, so role {quoted(role)} has no settings, and its agent may edit files"
+        )
     request = Request(role, text, Path(os.path.realpath(cwd or ".")), task_id, source, chosen)
     return _show(host, lambda host: run.start(host, request, or_resume=resume, once=once), task_id, raw, as_json)
 
@@ -261,6 +273,20 @@ def _is_a_prompt(argument: str | None, policy: Policy) -> bool:
     if argument is None or argument.strip() in map(str.strip, policy.table.named_roles()):
         return False
     return argument == "-" or len(argument.split()) > 1
+
+
+def _refuse_what_is_no_role(role: str, prompt: str, policy: Policy) -> None:
+    """`default` would serve it, with a part of the prompt or of the chain lost. And a role goes into receipts."""
+    if role.strip() in map(str.strip, policy.table.named_roles()):
+        return
+    adapter, slash, _ = role.partition("/")
+    if slash and adapter in (*registry.NAMES, *policy.table.settings.adapters):
+        raise click.UsageError(f"{quoted(role)} would be taken for the role. Put no space in the value of --chain.")
+    if len(role.split()) > min(len(prompt.split()) or 1, 2):
+        raise click.UsageError(
+            f"{quoted(shorten(role, 60))} would be taken for the role, which comes first. Put quotes around the whole "
+            "prompt.\n  If it is a role, name it in the policy."
+        )
 
 
 def _role(named: str | None, policy: Policy) -> str:
@@ -351,7 +377,8 @@ def _prompt(argument: str | None, must_wait: bool, must_end: Callable[[], bool],
         if len(data) > _LONGEST_PROMPT:
             raise click.UsageError("The prompt is longer than the limit of 32 MiB.")
         parts.append(as_utf8(data.decode("utf-8-sig", errors="surrogateescape"), "The prompt on stdin"))
-        if must_wait and len(parts) > 1 and not data:
+        is_piped_by_hand = os.isatty(2) and stat.S_ISFIFO(os.fstat(0).st_mode)  # programs often close an empty pipe
+        if len(parts) > 1 and not data and (must_wait or is_piped_by_hand):
             output.progress("stdin was empty, so the prompt is the argument alone")
     else:  # many programs leave their children's stdin open, and never write to it
         output.progress(

@@ -14,7 +14,7 @@ from turnout.table.model import LEVELS, Chain, Table
 from turnout.table.settings import DEFAULT_ROLE
 
 _LONGEST_CHAIN = 12  # as in the policy's schema
-_ELEMENT = r"(\w[\w.+-]{0,99}) */ *+(?!-|.* \S+/)([^\x00-\x1f\x7f\ud800-\udfff]{1,1000})"
+_ELEMENT = r"(\w[\w.+-]{0,99}) */ *+(?!-|.*(?: \S+|[;|>][\w.+-]+)/)([^\x00-\x1f\x7f\ud800-\udfff]{1,1000})"
 
 Named = tuple[str, str]  # an adapter and a model
 
