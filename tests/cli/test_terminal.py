@@ -110,7 +110,7 @@ def test_a_job_has_one_live_line_and_leaves_its_failover_and_a_summary(ready):
         "turnout: switching to codex/gpt-5.2 (failover)",
         "Done.",
     ]
-    assert re.fullmatch(r"turnout: ok on codex/gpt-5.2 in \d+s, 1 failover, ~\$0.25 \(job \w{12}\)", summary)
+    assert re.fullmatch(r"turnout: ok on codex/gpt-5.2 in \d+s, 1 failover, ~\$0.25\+ \(job \w{12}\)", summary)
 
 
 def test_a_denial_leaves_its_line(ready):
@@ -187,10 +187,11 @@ def test_a_job_outlives_its_terminal(ready):
         assert (process.stdout.read(), process.wait()) == ("Done.\n", 0)
 
 
-def test_a_log_has_every_call_and_no_summary_and_never_imports_rich(ready):
+def test_a_log_has_every_call_and_a_summary_and_never_imports_rich(ready):
     ready.install("claude", script=BEGIN + call("ls") + FINISH)
-    log = ready.run("run", "developer", "hi").stderr.splitlines()
-    assert [each.split("Z ")[1] for each in log] == ["running claude/opus (primary_healthy)", "  tool: Bash ls"]
+    *log, summary = (each.split("Z ")[1] for each in ready.run("run", "developer", "hi").stderr.splitlines())
+    assert log == ["running claude/opus (primary_healthy)", "  tool: Bash ls"]
+    assert re.fullmatch(r"ok on claude/opus in \d+s, ~\$0.25 \(job \w{12}\)", summary)
     for command in (["run", "developer", "hi"], ["jobs"]):
         imports = ready.run(*command, program=[sys.executable, "-X", "importtime", "-m", "turnout"]).stderr
         assert set(re.findall(r"\| +(rich|click)$", imports, re.M)) == {"click"}

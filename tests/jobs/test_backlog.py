@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -54,6 +55,33 @@ def test_another_id_prompt_or_folder_is_another_task(ready, other):
     assert ready.launches() == ["claude"] * 2
 
 
+@pytest.mark.parametrize(
+    ("answer", "loss"),
+    [
+        ("a finding, " * 20_000, ""),
+        ("a finding, " * 400_000, "too long to store"),
+        ("sk-ant-" + "a1B2" * 9, "a secret"),
+    ],
+    ids=["long", "huge", "secret"],
+)
+def test_a_stored_answer_is_whole_or_says_what_it_lacks(ready, answer, loss):
+    (ready.root / "answer").write_text(answer)
+    ready.install("claude", script="cat ../answer")
+    first, again = (ready.run("run", "developer", "Audit", "--task-id=T", "--once") for _ in range(2))
+    assert (again.stdout == first.stdout, len(again.stderr.splitlines())) == (not loss, 1 + bool(loss))
+    assert loss in again.stderr
+
+
+def test_a_finished_tasks_folder_may_be_gone(ready):
+    (folder := ready.project / "worktree").mkdir()
+    task = ["run", "developer", "Work", "--cwd", folder, "--once", "--task-id"]
+    ready.run(*task, "T")
+    folder.rmdir()
+    assert ready.run(*task, "T").stdout == "done\n"
+    assert "does not exist" in ready.run(*task, "U", code=2).stderr
+    assert "is empty" in ready.run("run", "developer", "Work", "--cwd", "", code=2).stderr
+
+
 def test_once_starts_nothing_if_it_cannot_know(ready):
     task = ["run", "developer", "Pay", "--once"]
     assert "--once needs --task-id" in ready.run(*task, code=2).stderr
@@ -72,6 +100,14 @@ def test_cwd_is_the_agents_folder_under_the_callers_policy(ready):
     result = ready.json("run", "developer", "hello", "--cwd", "../elsewhere")
     assert (result["answer"], result["all_changed_files"]) == (str(ready.root / "elsewhere"), ["made"])
     assert "does not exist" in ready.run("run", "developer", "hello", "--cwd", "nowhere", code=2).stderr
+
+
+def test_the_morning_after_lists_an_older_job_that_was_resumed_in_the_night(ready):
+    ready.run("run", "developer", "Work", "--task-id=resumed")
+    ready.run("run", "developer", "Work", "--task-id=idle")
+    evening = time.time()
+    ready.run("resume", "resumed", "Go on")
+    assert [each["task_id"] for each in ready.router().jobs(since=evening)["jobs"]] == ["resumed"]
 
 
 def test_stop_ends_the_agent_and_leaves_a_job_to_resume(ready):

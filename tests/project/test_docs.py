@@ -69,8 +69,9 @@ def test_commands_print_what_the_page_shows(installed, page):
         (installed.bin / tool).symlink_to(shutil.which(tool, path=os.defpath))
     if CHAIN not in shown:  # a page that names its chain starts with no policy
         installed.write_policy(EXAMPLE_POLICY)
-        installed.git("add", ".")
-        installed.git("commit", "-m", "policy")
+    (installed.project / "parser.py").write_text("begun\n")
+    installed.git("add", ".")
+    installed.git("commit", "-m", "first")
     printed = rerun(installed, shown)
     if WRITE_DOCS and essence(printed) != essence(shown):
         page.write_text(printed)

@@ -87,7 +87,8 @@ class Claude:
         self.fail(f"You've hit your session limit · resets {hour} (UTC)")
 
     def fail(self, message):
-        _emit("result", is_error=True, result=message)
+        usage = {"input_tokens": 9100, "output_tokens": 220}
+        _emit("result", is_error=True, result=message, usage=usage, total_cost_usd=0.06)
         sys.exit(1)
 
 

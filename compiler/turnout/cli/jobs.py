@@ -21,9 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 @click.command("jobs")
-@click.option(
-    "--since", type=options.moment, metavar="TIME", help="Started after a time in UTC, or an age such as 24h."
-)
+@click.option("--since", type=options.moment, metavar="TIME", help="Ran after a time in UTC, or an age such as 24h.")
 @click.option("--state", type=click.Choice(STATES), help="Only jobs in this state.")
 @click.option("--role", metavar="ROLE", shell_complete=options.complete_role, help="Only jobs of this role.")
 @click.option(

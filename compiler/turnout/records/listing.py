@@ -42,6 +42,7 @@ class JobSummary(NamedTuple):
     usage: Usage
     outline: Outline
     effects: Effects
+    uncounted_attempts: int
 
     @property
     def title(self) -> str:
@@ -70,6 +71,7 @@ class Listing(NamedTuple):
     def document(self) -> Json:
         """What `turnout jobs --json` prints, and `Router.jobs` returns."""
         totals = {"jobs": sum(self.states.values()), "states": self.states, "usage": asdict(self.spent.usage)}
+        totals["uncounted_attempts"] = self.spent.silent
         if self.by:
             totals["by"] = [
                 {self.by: name, "jobs": each.jobs, "usage": asdict(each.usage)} for name, each in self.groups.items()
@@ -89,7 +91,7 @@ def list_jobs(
     limit: int | None = None,
     by: str | None = None,
 ) -> Listing:
-    """The jobs that started at or after `since`, and match the rest. A `limit` of 0 or None lists all.
+    """The jobs that ran at or after `since`, and match the rest. A `limit` of 0 or None lists all.
 
     Raises ConfigError if a filter makes no sense, or the store cannot be read.
     """
@@ -110,7 +112,7 @@ def list_jobs(
         connection.create_function("ownerless", 1, ownerless.__contains__)
         actual = f"CASE WHEN state IN {ACTIVE} AND ownerless(id) THEN '{Outcome.INTERRUPTED}' ELSE state END"
         values = {"project": store.key, "since": since, "state": state, "role": role and storable(role), "limit": limit}
-        conditions = {"since": "started_at >= :since", "role": "role = :role", "state": f"{actual} = :state"}
+        conditions = {"since": "updated_at >= :since", "role": "role = :role", "state": f"{actual} = :state"}
         filters = [condition for name, condition in conditions.items() if values[name] is not None]
         where = " AND ".join(["project = :project", store.kept(connection), *filters])
         states, spent = _states(connection, actual, where, values), spending(connection, where, values)
@@ -152,7 +154,9 @@ def _states(connection: sqlite3.Connection, actual: str, where: str, values: Jso
 
 def _summary(connection: sqlite3.Connection, row: Sequence[Any]) -> JobSummary:
     spent = spending(connection, "id = :id", {"id": row[0]}).get("", Spending())
-    return JobSummary._make([*row, spent.usage, _outline(connection, row[0]), _effects(connection, row[0])])
+    return JobSummary._make(
+        [*row, spent.usage, _outline(connection, row[0]), _effects(connection, row[0]), spent.silent]
+    )
 
 
 def _outline(connection: sqlite3.Connection, job_id: str) -> Outline:

@@ -3,7 +3,7 @@
 import sqlite3
 from typing import NamedTuple
 
-from turnout.records.formats import ATTEMPT, Json
+from turnout.records.formats import ATTEMPT, EVENT, Json
 from turnout.records.results import REPORTED, Outcome, Usage, total
 
 GROUPS = {"role": "role", "account": "adapter", "model": "model"}
@@ -17,6 +17,13 @@ _FIELDS = {name: _REPORT.format(name) for name in REPORTED} | {
     "estimate": "json_extract(body, '$.facts.estimate')",
 }
 _TOKENS = "coalesce(input_tokens, 0) + coalesce(output_tokens, 0)"
+_HAS_WORKED = (
+    f"SELECT 1 FROM parts WHERE job = id AND parts.kind = '{EVENT}' AND json_valid(body)"
+    " AND json_extract(body, '$.attempt') = attempt AND json_extract(body, '$.type') IN ('text', 'tool_call')"
+)
+_IS_SILENT = (
+    f"CASE WHEN cost_usd IS NULL AND {_TOKENS} = 0 THEN kind IS '{Outcome.OK}' OR EXISTS ({_HAS_WORKED}) ELSE 0 END"
+)
 _FIGURES = (
     *REPORTED,
     "iif(estimate IS NULL, cost_usd, json_extract(estimate, '$.priced_usd'))",
@@ -27,7 +34,7 @@ _FIGURES = (
 class Spending(NamedTuple):
     jobs: int = 0
     usage: Usage = Usage()
-    silent: int = 0  # the attempts that finished their work, and reported no usage at all
+    silent: int = 0  # the attempts that worked, and reported no usage at all, as one that is cut off may
 
 
 def spending(connection: sqlite3.Connection, where: str, values: Json, by: str = "''") -> dict[str, Spending]:
@@ -35,8 +42,9 @@ def spending(connection: sqlite3.Connection, where: str, values: Json, by: str =
     fields = ", ".join(f"{value} AS {name}" for name, value in _FIELDS.items())
     sums = ", ".join(f"sum({each} + 0.0)" for each in _FIGURES)  # a sum of integers can overflow
     rows = connection.execute(
-        f"SELECT {by}, count(DISTINCT id), sum(kind IS '{Outcome.OK}' AND cost_usd IS NULL AND {_TOKENS} = 0), {sums}"
-        f" FROM (SELECT id, role, {fields} FROM (SELECT id, role FROM jobs WHERE {where}) CROSS JOIN parts"
+        f"SELECT {by}, count(DISTINCT id), sum({_IS_SILENT}), {sums}"
+        f" FROM (SELECT id, role, number AS attempt, {fields}"
+        f" FROM (SELECT id, role FROM jobs WHERE {where}) CROSS JOIN parts"
         f" WHERE job = id AND parts.kind = '{ATTEMPT}' AND json_valid(body) LIMIT -1) GROUP BY 1",
         values,
     )

@@ -1,6 +1,7 @@
 """The layout of `turnout jobs` and `turnout show`. The words of one job's story come from job_story.py."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator
 
@@ -17,8 +18,9 @@ from turnout.reports.terminal import Screen, columns, page
 FORMATS = ("text", "json", "markdown", "html")
 _MARKS = {COMPLETED: "x", IN_PROGRESS: ">"}
 _LINES_OF_OUTPUT = 5
+_REST_OF_A_UUID = r"(?<=^[\da-f]{8})(-[\da-f]{4}){3}-[\da-f]{12}$"
 _HEADING = ["JOB", "STARTED", "TOOK", "STATE", "ROLE", "LAST AGENT", "DID", "TOKENS IN/OUT", "EST. COST", "TASK"]
-_LEAST_USEFUL_FIRST = ["TOKENS IN/OUT", "ROLE", "TOOK", "LAST AGENT", "EST. COST", "STARTED", "DID"]
+_LEAST_USEFUL_FIRST = ["TOKENS IN/OUT", "ROLE", "TOOK", "LAST AGENT", "STARTED", "EST. COST", "DID"]
 
 
 def table(listing: Listing, *, filtered: bool, screen: Screen) -> str:
@@ -30,7 +32,7 @@ def table(listing: Listing, *, filtered: bool, screen: Screen) -> str:
     lines = columns(rows, screen, drop=() if listing.by else _LEAST_USEFUL_FIRST, clip=["TASK"])
     lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.spent.usage)}.")]
     if silent := listing.spent.silent:
-        lines.append(f"That leaves out {count(silent, 'finished attempt')} whose agent reported no usage.")
+        lines.append(f"That leaves out {count(silent, 'attempt')} whose agent reported no usage.")
     if not listing.by and total > len(listing.jobs):
         lines.append(f"These are the newest {len(listing.jobs):,}. --limit 0 lists all.")
     return page(lines, screen)
@@ -53,6 +55,7 @@ def _row(job: JobSummary, screen: Screen) -> list[str]:
     outline = job.outline
     tries = job.attempts - outline.attempts_before
     counts = ", ".join(f"{name} {number}" for name, number in (("turn", outline.turns), ("try", tries)) if number > 1)
+    task = re.sub(_REST_OF_A_UUID, "", job.task_id) if screen.width else job.task_id  # it would crowd out the prompt
     return [
         job.id,
         f"{span(time.time() - job.started_at).split()[0]} ago" if screen.width else rfc3339(job.started_at),
@@ -62,8 +65,8 @@ def _row(job: JobSummary, screen: Screen) -> list[str]:
         shorten(agent, 36) + (counts and f" ({counts})"),
         _did(job.effects),
         _tokens(job.usage),
-        estimate(job.usage),
-        shorten(": ".join(filter(None, [job.task_id, job.title])), 60),
+        estimate(job.usage, is_partial=bool(job.uncounted_attempts)),
+        shorten(": ".join(filter(None, [task, job.title])), 60),
     ]
 
 

@@ -147,11 +147,15 @@ def usage_in_words(usage: Usage) -> str:
     return ", ".join(known) or "unknown"
 
 
-def _usage_of(attempts: list[AttemptRecord]) -> str:
+def uncounted(attempts: list[AttemptRecord]) -> int:
     """An attempt that was cut off may have worked, and yet have reported nothing."""
-    usage = total(each.usage for each in attempts)
     worked = (each for each in attempts if any(isinstance(x, events.Text | events.ToolCall) for x in each.events))
-    missing = sum(each.usage == Usage() for each in worked) if usage != Usage() else 0
+    return sum(each.usage == Usage() for each in worked)
+
+
+def _usage_of(attempts: list[AttemptRecord]) -> str:
+    usage = total(each.usage for each in attempts)
+    missing = uncounted(attempts) if usage != Usage() else 0
     return usage_in_words(usage) + (f", without {count(missing, 'attempt')} of unknown usage" if missing else "")
 
 
