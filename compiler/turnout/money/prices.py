@@ -13,6 +13,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from turnout.agents.adapters import Adapter
+from turnout.agents.models import leaves_the_choice
 from turnout.agents.reader import Reply
 from turnout.base import descriptors, files, places, process
 from turnout.base.log import warn
@@ -105,7 +106,8 @@ def why_unlimited(prices: Prices, adapter: Adapter, model: str, *, in_dollars: b
         fix = (
             f"Give turnout.adapters.{adapter.name}.price the dollars for a million tokens: {{input: 1.25, output: 10}}"
         )
-        return "has no known price", fix
+        is_unnamed = adapter.cli and leaves_the_choice(adapter.cli, model)
+        return "has no known price", f"Name the model. Or: {fix}" if is_unnamed else fix
     return None
 
 

@@ -1,6 +1,6 @@
 """Reads Turnout's sections of the policy file into JSON values, and remembers the line of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
@@ -17,6 +17,7 @@ SECTIONS = {
     "turnout": {"adapters", "audit", "state", "notify", "run", "roles"},
     "role_model_policy": {"default"},
 }
+ADAPTERS_LIMITS = ("daily_usd", "max_jobs", "last_resort")
 _FIXED_KEYS = ("cli", "provider", "model")
 _SET_ASIDE = ("x-", ".", "_")  # how people name a top-level key that no tool is to read
 
@@ -78,6 +79,17 @@ class Source:
                 for name, level in (role.pairs() if role.kind == "mapping" else ())
             )
         ]
+
+    def stray_limits(self) -> Iterator[tuple[Node, Node]]:
+        """Each top-level key that is ignored though it holds a limit on spend or jobs, with that limit's key."""
+        used = {node for _, node in self._places.values()}
+        for key, value in self._foreign:
+            is_ours = key.text in ("roles", "adapters")
+            entries = [each for _, each in value.pairs()] if is_ours and value.kind == "mapping" else []
+            for name, limit in [(key, value), *(pair for x in entries if x.kind == "mapping" for pair in x.pairs())]:
+                is_a_budget = name.text == "budget" and any(each.text in ("usd", "tokens") for each in limit.children)
+                if (is_a_budget or name.text in ADAPTERS_LIMITS) and limit not in used:  # Bernstein has a `budget` too
+                    yield key, name
 
     def _report(self, node: Node, message: str, fix: str) -> None:
         self.problems.append(Problem(self.file, node.line, message, fix))
