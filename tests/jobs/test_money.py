@@ -1,6 +1,7 @@
 """Budgets, daily limits, last resorts and estimates. The agents are scripts that replay events."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -122,6 +123,7 @@ def test_the_operator_hears_of_a_spent_budget(ready):
     told = until(lambda: (file := ready.root / "told").exists() and file.read_text().count("\n") == 2 and file)
     events = {each["event"]: each for each in map(json.loads, told.read_text().splitlines())}
     assert (events.keys(), result.exit_code) == ({"job_failed", "over_budget"}, 1)
+    assert events["job_failed"]["class"] is None  # we ended it, and it did not fail
     assert (events["over_budget"]["budget"], events["over_budget"]["usage"]["estimated_usd"]) == ({"usd": 0.5}, 1)
 
 
@@ -154,6 +156,26 @@ def test_a_limit_that_cannot_be_kept_is_an_error_with_its_line(site, element, se
     error = site.run("compile", code=2).stderr
     assert "bernstein.yaml:5:" in error
     assert words in error
+
+
+@pytest.mark.parametrize(
+    ("addition", "words"),
+    [
+        ("  adapters: {cluade: {daily_usd: 5}}", 'Did you mean "claude"'),
+        ("  adapters: {paid: {max_jobs: 2}}", "no chain uses it"),
+        ("budget: {usd: 5}", "under turnout.roles.ROLE"),
+        ("roles: {developer: {budget: {tokens: 5}}}", "under turnout.roles.ROLE"),
+        ("adapters: {claude: {daily_usd: 5}}", "under turnout.adapters.NAME"),
+        ("max_jobs: 4", "under turnout.adapters.NAME"),
+        ("budget: $20", ""),
+        ("x-limits: {daily_usd: 5}", ""),
+        ("  adapters: {codex: {max_jobs: 2}, paid: {extends: claude, max_jobs: 2}}", ""),
+    ],
+)
+def test_a_limit_that_would_hold_for_nothing_is_an_error_with_its_line(site, addition, words):
+    site.config.write_text(POLICY % ("claude", "opus", "jobs: {keep_days: 1}") + addition)
+    said = site.run("validate", code=2 if words else 0).stderr
+    assert (words in said, "bernstein.yaml:6:" in said) == (True, bool(words))
 
 
 def test_a_runs_own_budget_is_checked_before_anything_starts(ready):
@@ -231,11 +253,14 @@ def test_each_reader_tells_of_the_cached_tokens_in_a_recording(cli):
 
 
 @pytest.mark.parametrize("work", [[], [{"type": "assistant", "message": {"content": [TOOL]}}]])
-def test_show_says_when_an_attempt_worked_and_reported_no_usage(ready, work):
+def test_every_sum_says_when_an_attempt_worked_and_reported_no_usage(ready, work):
     ready.install_failing("claude", QUOTA, before=echoes(INIT, *work))
     codex(ready)
-    ready.run("run", "developer", "hello", "--task-id", "T")
+    closing_line = ready.run("run", "developer", "hello", "--task-id", "T").stderr.splitlines()[-1]
     assert ("without 1 attempt of unknown usage" in ready.run("show", "T").stdout) == bool(work)
+    for said in (closing_line, ready.run("jobs").stdout, ready.run("jobs", "--by", "role").stdout):
+        assert re.search(r"~\$[\d.]+(\+?)", said)[1] == "+" * bool(work)
+    assert ready.json("jobs")["totals"]["uncounted_attempts"] == len(work)
 
 
 def test_no_sum_poses_as_a_total(ready):
@@ -279,6 +304,17 @@ def test_an_account_at_its_limit_hands_over_and_is_passed_over(ready):
         result = run(ready, *offline, code=75)
         assert result["retry_at"]
         assert "an estimated $3.00 of its daily $2.50" in result["error"]
+
+
+def test_a_live_drill_counts_towards_the_limit_and_keeps_it_and_the_operator_hears_once(ready):
+    notify = [ready.script(ready.root / "notify", f'cat >>"{ready.root}/told"')]
+    adapters = {"claude": {"price": A_DOLLAR, "daily_usd": 1.5}}
+    ready.write_policy(policy({"developer": ["claude/opus"]}, adapters=adapters, notify=notify))
+    ready.install("claude", script="cat ticket.txt >copy.txt\n" + echoes(INIT, answer("a"), DONE))
+    drills = [ready.run("doctor", "--live", code=None).stderr for _ in range(3)]
+    assert (ready.launches(), ["is not tried" in each for each in drills]) == (["claude"] * 2, [False, False, True])
+    told = until(lambda: (file := ready.root / "told").exists() and file.read_text())
+    assert [(each["event"], each["cause"]) for each in map(json.loads, told.splitlines())] == [("down", "daily_limit")]
 
 
 def test_a_job_that_still_runs_or_was_killed_counts(ready):

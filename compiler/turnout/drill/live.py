@@ -1,7 +1,7 @@
 """The live drill: every element does a small piece of its role's work, launched in the same way as a real job."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -19,6 +19,8 @@ from turnout.drill.job_context import context_of_a_job
 from turnout.drill.plain import Place
 from turnout.errors import ConfigError
 from turnout.health import checks
+from turnout.jobs.meter import Count, Used
+from turnout.money.prices import Prices
 from turnout.routing.health import Health
 from turnout.table.settings import EDIT, FULL, Role
 
@@ -47,6 +49,9 @@ def try_every_element(health: Health, stop: Stop, on_progress: Callable[[str], N
         for case in cases(health, _for_a_small_task)
         if case.chains and not (case.obstacle or checks.on_path(health.adapters[case.adapter], health.project)[0])
     ]
+    for case in [each for each in planned if health.capped(each.adapter, each.model or "")]:
+        on_progress(f"{case.name} is not tried, as its daily limit allows no more")
+        planned.remove(case)
     on_progress(f"a live drill spends tokens: {count(len(planned), 'small task')}")
     verdicts: dict[Place, Verdict] = {}
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
@@ -67,7 +72,7 @@ def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     if stop.signal:
         return Verdict(TASK_FAILED, message="interrupted"), False
     adapter, level = health.adapters[case.adapter], case.role.level
-    number, printed = os.urandom(5).hex(), bytearray()
+    number, printed, used = os.urandom(5).hex(), bytearray(), list[Used]()
     prompt = _WRITE if level in (EDIT, FULL) else _READ if level or adapter.cli else _ANSWER
     try:
         equipment = _as_in_the_project(case.equipment, health.project)
@@ -83,6 +88,9 @@ def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
             for sign in running:
                 if isinstance(sign, Printed):
                     printed += sign.chunk[: _MOST_BYTES - len(printed)]
+                elif isinstance(sign, Used):
+                    used.append(sign)
+        _charge(health, case, used)
         ending = running.ending
         has_copied = _holds_a_copy(folder, number)
     if ending.cut_short == DEADLINE:
@@ -104,6 +112,19 @@ def _try(health: Health, case: Case, stop: Stop) -> tuple[Verdict, bool]:
     return Verdict(
         TASK_FAILED, message=f"it did not {'write' if has_read else 'read'} a file, and said: {answer}"
     ), True
+
+
+def _charge(health: Health, case: Case, used: Sequence[Used]) -> None:
+    """A drill's task counts towards a daily limit as a job does."""
+    adapter, model, prices = health.adapters[case.adapter], case.model or "", Prices()
+    if not adapter.daily_usd:
+        return
+    tally = Count(adapter, model, prices)
+    for each in used:
+        tally.take(each)
+    prices.load((adapter, each) for each in tally.models)
+    tally.keep_up_with_prices()
+    health.charge(health.ledger(adapter.name, model), adapter.name, model, tally.usage().priced_usd or 0)
 
 
 def _as_in_the_project(equipment: Equipment, project: Path) -> Equipment:

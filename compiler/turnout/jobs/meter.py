@@ -21,6 +21,8 @@ from turnout.routing.health import Health
 _SECONDS_BEFORE_A_LOOKUP = 1.0  # a job with no limit leaves its start to the agent
 _COUNTS = ("input", "output", "cached", "stored")
 
+Used = Reply | events.Usage | events.Model  # the signs that say what an attempt uses
+
 
 class Count:
     """The sums of an attempt's replies and of its CLI's own totals. No I/O, but for the cache of prices.
@@ -28,14 +30,10 @@ class Count:
     Each is a lower bound: the totals may leave out subagents, and the replies such requests as those for a summary.
     """
 
-    def __init__(self, record: Record, adapter: Adapter, model: str, prices: Prices) -> None:
-        self._record, self._adapter, self._prices, self._chains_model, self.model = (
-            record,
-            adapter,
-            prices,
-            model,
-            model,
-        )
+    def __init__(self, adapter: Adapter, model: str, prices: Prices, record: Record | None = None) -> None:
+        """`record` is the job's, if the attempt may go on in an earlier one's session."""
+        self._adapter, self._prices, self._record = adapter, prices, record
+        self._chains_model = self.model = model
         self._replies: dict[str | int, Reply] = {}
         self._mix = Reply(MIX, "", 0, 0)
         self._input = self._output = self._unpriced = 0
@@ -45,7 +43,7 @@ class Count:
         self._billed: tuple[float, int, float] | None = None  # the CLI's last cost, its tokens, and `_usd` at the time
         self.models = {model}
 
-    def take(self, sign: Reply | events.Usage | events.Model) -> None:
+    def take(self, sign: Used) -> None:
         if isinstance(sign, events.Model):
             self.model = sign.name or self.model
             self.models.add(self.model)
@@ -91,10 +89,12 @@ class Count:
         self._add(reply, 1)
 
     def _take_totals(self, totals: events.Usage) -> None:
-        record, before = self._record, self._record.run.session_before
-        self._reported, attempt = own_usage(totals, before), record.attempts[-1]
+        before, attempts = (self._record.run.session_before, self._record.attempts) if self._record else (Usage(), [])
+        self._reported = own_usage(totals, before)
         # An attempt that was ended has replies for which its CLI gave no total. The session's next total has them.
-        earlier = [each for each in record.attempts[:-1] if attempt.resumed and each.session_id == attempt.session_id]
+        earlier = [
+            each for each in attempts[:-1] if attempts[-1].resumed and each.session_id == attempts[-1].session_id
+        ]
         counted = total(replace(each.usage, cost_usd=each.usage.priced_usd) for each in earlier)
         for name in set(REPORTED) & set(totals.cumulative) if self._replies else ():
             uncounted = (getattr(counted, name) or 0) - (getattr(before, name) or 0)
@@ -131,9 +131,9 @@ class Meter:
 
     def __init__(self, record: Record, terms: Terms, health: Health) -> None:
         attempt = record.attempts[-1]
-        self._record, self._terms, self._clock = record, terms, health.clock
+        self._record, self._terms, self._health = record, terms, health
         self._adapter, self._prices = terms.adapters[attempt.adapter], Prices()
-        self._count = Count(record, self._adapter, attempt.model or "", self._prices)
+        self._count = Count(self._adapter, attempt.model or "", self._prices, record)
         self._ledger = health.ledger(attempt.adapter, attempt.model or "") if self._adapter.daily_usd else None
         # An agent that is run with a program's own flags keeps that program's budget, as far as it knows the spend.
         has_own_flags = self._adapter.family in (terms.request.options.own_args or ())
@@ -144,7 +144,7 @@ class Meter:
         self._usage, self._spend, self._first_lookup = Usage(), Spend({}), time.monotonic() + _SECONDS_BEFORE_A_LOOKUP
 
     def take(self, sign: Sign) -> Iterator[Metered]:
-        if isinstance(sign, Reply | events.Usage | events.Model):
+        if isinstance(sign, Used):
             self._count.take(sign)
             if not isinstance(sign, events.Model):
                 yield from self._news(with_all_prices=self._is_in_dollars)
@@ -164,7 +164,8 @@ class Meter:
         before, self._usage = self._usage, self._count.usage()
         if self._usage != before:
             if self._ledger:
-                self._spend = self._ledger.add((self._usage.priced_usd or 0) - (before.priced_usd or 0))
+                usd, model = (self._usage.priced_usd or 0) - (before.priced_usd or 0), self._record.attempts[-1].model
+                self._spend = self._health.charge(self._ledger, self._adapter.name, model, usd)
             yield Metered(self._usage)
 
     def _ceiling(self) -> Ending | None:
@@ -172,6 +173,6 @@ class Meter:
         if budget.is_spent(self._record, self._terms):
             return Ending(Verdict(TASK_FAILED, message="the job's budget is spent"), cut_short=OVER_BUDGET)
         limit = self._adapter.daily_usd
-        if limit and self._spend.reaches(limit) and (status := self._spend.status(limit, self._clock())):
+        if limit and self._spend.reaches(limit) and (status := self._spend.status(limit, self._health.clock())):
             return Ending(Verdict(QUOTA, retry_at=status.retry_at, message=status.detail, private=True))
         return None

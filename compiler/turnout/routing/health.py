@@ -12,7 +12,7 @@ from turnout.agents.events import Headroom
 from turnout.agents.failures import OK, Verdict
 from turnout.base import places, secrets
 from turnout.base.log import warn
-from turnout.base.times import MINUTE, rfc3339
+from turnout.base.times import MINUTE, rfc3339, rfc3339_or_none
 from turnout.errors import StateError
 from turnout.health import headroom, machine, status
 from turnout.health.fingerprints import Environment, Environments, Fingerprints, digest
@@ -20,7 +20,7 @@ from turnout.health.keys import ACCOUNT, TRAITS, Key, Target
 from turnout.health.local import LocalStore
 from turnout.health.machine import Lease, State
 from turnout.health.probes import ExternalProbe, ProbeCache, Probes, Result
-from turnout.health.spend import Ledger
+from turnout.health.spend import Ledger, Spend
 from turnout.health.status import Cooldown, Status
 from turnout.health.store import Change, Snapshot, Store
 from turnout.routing.notify import Notifier
@@ -137,6 +137,14 @@ class Health:
     def ledger(self, adapter: str, model: str, environment: Environment | None = None) -> Ledger:
         target = self._fingerprints.target(adapter, model, environment or self.environment(), [ACCOUNT])
         return Ledger(self.local.folder, digest([adapter, target.fingerprints[ACCOUNT]], ()), self.clock, self.fleet)
+
+    def charge(self, ledger: Ledger, adapter: str, model: str | None, usd: float) -> Spend:
+        """Whoever takes an account to its daily limit tells the operator."""
+        spend, limit, now = ledger.add(usd), self.adapters[adapter].daily_usd or 0, self.clock()
+        if spend.reaches(limit) and not spend.reaches(limit + usd) and (capped := spend.status(limit, now)):
+            facts = {"adapter": adapter, "model": model, "scope": "adapter", "cause": capped.cause}
+            self.notifier.send("down", now, **facts, retry_at=rfc3339_or_none(capped.retry_at))
+        return spend
 
     def shortages(
         self, elements: Sequence[Element], snapshot: Snapshot, environment: Environment | None = None
