@@ -145,6 +145,10 @@ class Process:
             self.has_answered = True
             return
         self._note(message or {})
+        if message and self._start.is_metered and not self._caller.flags.has(PARTIALS):  # these come only with them
+            if (kind_of(message), message.get("status")) == ("status", "requesting"):
+                return
+            line = line if message.pop("begun_message_ids", None) is None else line_of(message)
         self._caller.screen.pass_on(line, message)
 
     def new_session(self) -> str:
