@@ -37,7 +37,11 @@ def tasks(site, *arguments, **options):
 
 
 def test_with_no_jobs_nothing_is_created(site):
-    assert site.json("jobs") == {"ok": True, "jobs": [], "totals": {"jobs": 0, "states": {}, "usage": usage()}}
+    assert site.json("jobs") == {
+        "ok": True,
+        "jobs": [],
+        "totals": {"jobs": 0, "states": {}, "usage": usage(), "uncounted_attempts": 0},
+    }
     assert "no recorded job" in site.run("jobs").stdout
     assert 'no job "x"' in site.json("show", "x", code=2)["error"]
     assert not site.state.exists()
@@ -61,7 +65,12 @@ def test_filters_and_totals(site, monkeypatch):
         listed, text = site.json("jobs", "--limit", 1), site.run("jobs", "--limit", 4).stdout
     assert [(each["state"], each["usage"]) for each in listed["jobs"]] == [("running", usage())]
     states = {"ok": 2, "interrupted": 2, "running": 1}
-    assert listed["totals"] == {"jobs": 5, "states": states, "usage": usage(50_100, 1010, 0.31, 8960)}
+    assert listed["totals"] == {
+        "jobs": 5,
+        "states": states,
+        "usage": usage(50_100, 1010, 0.31, 8960),
+        "uncounted_attempts": 0,
+    }
     assert site.json("jobs", "--role", "reviewer")["totals"]["usage"] == usage(100, 10, unpriced=110)
     for words in ("codex/gpt-5.2 (try 2)", "50,000/1,000", "5 jobs: ", "50,100 tokens in", "newest 4. --limit 0"):
         assert words in text
@@ -195,7 +204,12 @@ def test_a_store_that_cannot_be_read_is_refused_clearly(site, statement, error, 
 def test_the_frozen_records_of_format_1_open_whole(site):
     shutil.copytree(DATA / "frozen" / "jobs-1", site.state / "jobs")
     config = ["--config", SAMPLE_PROJECT / "bernstein.yaml"]
-    totals = {"jobs": 2, "states": {"interrupted": 1, "ok": 1}, "usage": usage(50_100, 1010, 0.31, 8960)}
+    totals = {
+        "jobs": 2,
+        "states": {"interrupted": 1, "ok": 1},
+        "usage": usage(50_100, 1010, 0.31, 8960),
+        "uncounted_attempts": 0,
+    }
     assert site.json("jobs", *config)["totals"] == totals
     job = json.loads(site.run("show", "currency", "--format", "json", *config).stdout)
     first, second = job["attempts"]

@@ -187,11 +187,10 @@ def test_a_job_outlives_its_terminal(ready):
         assert (process.stdout.read(), process.wait()) == ("Done.\n", 0)
 
 
-def test_a_log_has_every_call_and_a_summary_and_never_imports_rich(ready):
+def test_a_log_has_every_call_and_no_summary_and_never_imports_rich(ready):
     ready.install("claude", script=BEGIN + call("ls") + FINISH)
-    *log, summary = (each.split("Z ")[1] for each in ready.run("run", "developer", "hi").stderr.splitlines())
-    assert log == ["running claude/opus (primary_healthy)", "  tool: Bash ls"]
-    assert re.fullmatch(r"ok on claude/opus in \d+s, ~\$0.25 \(job \w{12}\)", summary)
+    log = ready.run("run", "developer", "hi").stderr.splitlines()
+    assert [each.split("Z ")[1] for each in log] == ["running claude/opus (primary_healthy)", "  tool: Bash ls"]
     for command in (["run", "developer", "hi"], ["jobs"]):
         imports = ready.run(*command, program=[sys.executable, "-X", "importtime", "-m", "turnout"]).stderr
         assert set(re.findall(r"\| +(rich|click)$", imports, re.M)) == {"click"}

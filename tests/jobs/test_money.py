@@ -256,9 +256,9 @@ def test_each_reader_tells_of_the_cached_tokens_in_a_recording(cli):
 def test_every_sum_says_when_an_attempt_worked_and_reported_no_usage(ready, work):
     ready.install_failing("claude", QUOTA, before=echoes(INIT, *work))
     codex(ready)
-    closing_line = ready.run("run", "developer", "hello", "--task-id", "T").stderr.splitlines()[-1]
+    ready.run("run", "developer", "hello", "--task-id", "T")
     assert ("without 1 attempt of unknown usage" in ready.run("show", "T").stdout) == bool(work)
-    for said in (closing_line, ready.run("jobs").stdout, ready.run("jobs", "--by", "role").stdout):
+    for said in (ready.run("jobs").stdout, ready.run("jobs", "--by", "role").stdout):
         assert re.search(r"~\$[\d.]+(\+?)", said)[1] == "+" * bool(work)
     assert ready.json("jobs")["totals"]["uncounted_attempts"] == len(work)
 

@@ -1,4 +1,4 @@
-"""How a running job is shown: a log off a terminal, and on one a live line. Each ends with a summary."""
+"""How a running job is shown: a log off a terminal, and on one a live line and a summary."""
 
 import os
 import sys
@@ -75,10 +75,11 @@ class Progress:
                 output.remarks.end_the_live_line(erase=_has_the_terminal())
 
     def sum_up(self, result: RunResult) -> None:
-        if self._record:  # with none, no job ran
+        """A log gets none, as a script that joins both streams finds the answer at its end."""
+        if not self._is_a_log and self._record:  # with none, no job ran
             from turnout.reports.job_now import summary
 
-            self.tell(Notice(summary(result, self._record, time.monotonic() - self._started_at)))
+            output.progress(summary(result, self._record, time.monotonic() - self._started_at))
 
     def _draw(self) -> None:
         if not _has_the_terminal():

@@ -31,7 +31,7 @@ def table(listing: Listing, *, filtered: bool, screen: Screen) -> str:
     rows = _groups(listing) if listing.by else [_HEADING, *(_row(each, screen) for each in listing.jobs)]
     lines = columns(rows, screen, drop=() if listing.by else _LEAST_USEFUL_FIRST, clip=["TASK"])
     lines += ["", printable(f"{count(total, 'job')}: {states}. Usage: {usage_in_words(listing.spent.usage)}.")]
-    if silent := listing.spent.silent:
+    if (silent := listing.spent.silent) and listing.spent.usage != Usage():
         lines.append(f"That leaves out {count(silent, 'attempt')} whose agent reported no usage.")
     if not listing.by and total > len(listing.jobs):
         lines.append(f"These are the newest {len(listing.jobs):,}. --limit 0 lists all.")
