@@ -108,7 +108,10 @@ def test_a_denied_tool_is_a_limit_where_it_takes_something(site, rule, levels):
         ({"hooks": hooks("Edit|Write")}, WRITING),
         ({"hooks": hooks("Notebook.*")}, WRITING),
         ({"hooks": hooks("(")}, ALL),
+        ({"hooks": hooks(event="UserPromptSubmit")}, ALL),
+        ({"hooks": hooks(event="UserPromptSubmit", **{"async": True})}, None),
         ({"hooks": hooks(event="PostToolUse")}, None),
+        ({"hooks": hooks(event="Stop")}, None),
         ({"hooks": hooks(**{"async": True})}, None),
         ({"hooks": hooks(), "disableAllHooks": True}, None),
         ({"hooks": {"PreToolUse": "nonsense"}}, None),
@@ -116,7 +119,7 @@ def test_a_denied_tool_is_a_limit_where_it_takes_something(site, rule, levels):
 )
 def test_only_a_hook_that_can_block_is_a_limit(site, settings, levels):
     limits = configured(site, **settings).limits
-    assert [(each.setting, each.levels) for each in limits] == ([("hooks", levels)] if levels else [])
+    assert [(each.setting, list(each.levels)) for each in limits] == ([("hooks", levels)] if levels else [])
 
 
 def test_a_plugins_hook_is_a_limit_while_the_plugin_is_on(site):

@@ -293,3 +293,24 @@ class TestTryingAServerFirst:
     def test_an_unset_variable_is_named_before_anything_starts(self, ready):
         define(ready, docs={"command": "docs", "env": {"A": "${UNSET}"}})
         assert "environment variable UNSET" in ready.run("run", "developer", "hello", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "carried"),
+    [
+        ({"DATABASE_URL": "test", "AWS_PROFILE": "tests"}, ["AWS_PROFILE", "DATABASE_URL"]),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "models", "ANTHROPIC_API_KEY": TOKEN}, []),
+        (
+            {"OPENAI_API_KEY": TOKEN, "CODEX_HOME": "/x", "https_proxy": "http://x", "PATH": "/x", "NODE_OPTIONS": "x"},
+            [],
+        ),
+    ],
+)
+def test_a_fallback_has_the_variables_of_the_primarys_settings_that_are_for_commands(ready, given, carried):
+    write(ready.project / ".claude/settings.json", {"env": given})
+    ready.install_failing("claude", QUOTA)
+    ready.install(
+        "codex",
+        script="; ".join(f'[ "${name}" = "{value}" ] && echo {name}' for name, value in given.items()) + "; echo .",
+    )
+    assert sorted(ready.run("run", "developer", "hello").stdout.split()) == [".", *carried]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agents.test_claude import FILES, HIDDEN_BY, SHARED, put
+from agents.test_claude import FILES, HIDDEN_BY, SHARED, configured, put
 from support.cli_table import CLIS
 from support.mcp_server import Called
 from support.mock_provider import Branch, Call, Say
@@ -175,3 +175,11 @@ def test_a_server_with_a_helper_runs_from_its_own_entry_and_a_dead_one_fails_the
     done = job(site, permissions="read", mcp=["dead"])  # the namespace is new, so nothing listens on that port
     assert (done.classes, site.json("route", "developer")["adapter"]) == (["launch_failed"], "claude")
     assert '"dead" did not start' in done.result["attempts"][0]["message"]
+
+
+def test_the_paths_that_a_fallback_may_not_change_are_ones_that_claude_code_guards(site):
+    names = [each.partition("/**/")[2] for each in configured(site).guarded]
+    files = [site.project / "sub" / name for name in (*names, "notes.md")]
+    site.serve("claude", [*(CLAUDE.write(str(each), "{}\n") for each in files), Say("Done.")])
+    site.bare("claude")
+    assert [each.name for each in files if each.exists()] == ["notes.md"]

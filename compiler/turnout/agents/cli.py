@@ -267,6 +267,7 @@ class Draft:
         if role.level not in (READ, EDIT):
             return gate
         folders = [str(self.call.folder), *self.equipment.dirs] if role.level == EDIT else []
+        gate = gate._replace(denials=denials.plus(Denials(read_only=self.equipment.guarded)))
         return gate._replace(folders=folders, commands=role.commands, reviews=True)
 
     def tell(self, words: str) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.agents import config_files, denials
+from turnout.agents import config_files, denials, registry
 from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Call, Cli, Release
 from turnout.agents.config_files import Unreadable
@@ -25,6 +25,7 @@ from turnout.errors import ConfigError
 from turnout.table.settings import EDIT, FULL, READ, Role
 
 _REFERENCE = r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
+_STEERS_ANY_CLI = r"HOME|PATH|TMPDIR|NODE_OPTIONS|(XDG|LD|DYLD|OTEL|TURNOUT)_\w+|\w+_PROXY|GIT_CONFIG\w*"
 
 
 class Place(NamedTuple):
@@ -63,6 +64,8 @@ def equip(role: Role, elements: Sequence[tuple[Adapter, str]], place: Place) -> 
     equipment, lacks = {}, {}
     for name, (adapter, call) in calls.items():
         equipment[name], missing = _fitted(wanted, role, adapter, elements[0][0], configured)
+        if name != primary:
+            equipment[name] = _as_the_primary_has_it(equipment[name], configured(primary), role, adapter, call)
         missing += adapter.cli.roles.cannot_keep(role, equipment[name], call) if adapter.cli else ()
         if name == primary:  # it sets the standard, and the role has not asked for these
             unnamed = {each.name for each in servers if not each.is_required}
@@ -125,9 +128,27 @@ def _fitted(
         unknown = (key for key in asked if asked[key])
         lacks += [Limit(key, f"{whose.get(key, f'`{key}`')}, as Turnout does not know its program") for key in unknown]
         return Equipment(denials=denied), lacks
-    is_held = adapter.name != primary.name and role.level in (READ, EDIT)
-    readable = configured(primary.name).readable if is_held else None
-    return wanted._replace(servers=servers, denials=denied, readable=readable), lacks
+    return wanted._replace(servers=servers, denials=denied), lacks
+
+
+def _as_the_primary_has_it(given: Equipment, theirs: Configured, role: Role, adapter: Adapter, call: Call) -> Equipment:
+    return given._replace(
+        readable=theirs.readable if role.level in (READ, EDIT) else None,
+        guarded=theirs.guarded if role.level == EDIT else (),
+        variables={
+            name: value for name, value in theirs.variables.items() if _is_for_commands(name, value, adapter, call)
+        },
+    )
+
+
+def _is_for_commands(name: str, value: str, adapter: Adapter, call: Call) -> bool:
+    """False for a variable that would steer the CLI itself, as to another account, program or set of permissions."""
+    if not adapter.cli or re.fullmatch(_STEERS_ANY_CLI, name, re.I) or name.lower().split("_")[0] in registry.NAMES:
+        return False
+    with suppress(Unreadable):
+        changed = call._replace(environ={**call.environ, name: value})
+        return name not in adapter.cli.keys(changed) and adapter.cli.account(changed) == adapter.cli.account(call)
+    return False
 
 
 # --- MCP servers ---

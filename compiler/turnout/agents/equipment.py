@@ -67,6 +67,8 @@ class Configured(NamedTuple):
     servers_off: Collection[str] = ()  # the names of the servers that it turns off, or denies as a whole
     # Under `read` and `edit`, the globs that it may read besides the job's folders. None for anywhere.
     readable: Sequence[str] | None = ()
+    guarded: Sequence[str] = ()  # the globs of settings and hooks, which it changes only under `full`
+    variables: Mapping[str, str] = {}  # those that it sets for its commands, less any that are about its own account
 
 
 class Equipment(NamedTuple):
@@ -76,7 +78,10 @@ class Equipment(NamedTuple):
     has_other_servers: bool = True  # those of the CLI's own settings run too
     dirs: Sequence[str] = ()
     denials: Denials = Denials()
-    readable: Sequence[str] | None = None  # a fallback has the primary's, for a CLI that would read anywhere
+    # A fallback has these three from the primary's `Configured`. Only a CLI that would read anywhere needs the first.
+    readable: Sequence[str] | None = None
+    guarded: Sequence[str] = ()
+    variables: Mapping[str, str] = {}
     # `read` and `edit` reach the web, unless a program's own flags did not give its agent that.
     may_search: bool = True
     may_fetch: bool = True

@@ -339,6 +339,7 @@ class Job:
         record, terms, reporter = self._record, self._terms, Reporter(self._dispatcher, route)
         adapter, handed = terms.adapters[str(route.adapter)], handoff(record, terms, route)
         environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
+        environ |= terms.equipment[adapter.name].variables
         self._writer.learn(secrets.marking_references(environ, adapter.env.values()) | dict(terms.secrets))
         started = time.monotonic()
         yield Launching(

@@ -189,6 +189,12 @@ _DISPENSABLE = (
     r"|PowerShell|BashOutput|Kill\w+|Cron\w+|ScheduleWakeup|ToolSearch|SendMessage|ListAgents|ReportFindings"
 )
 
+# At any depth, only bypassPermissions may change these: they start programs, or say what an agent may do.
+_GUARDED = """.claude .claude.json .mcp.json .vscode .idea .devcontainer .devcontainer.json .husky .gitconfig
+    .gitmodules .pre-commit-config.yaml lefthook.yml .lefthook.yml .bashrc .zshrc .profile .envrc .ripgreprc .npmrc
+    .yarn .yarnrc .yarnrc.yml .pnpmfile.cjs bunfig.toml .cargo .mvn .bazelrc gradle-wrapper.properties
+    pyrightconfig.json"""
+
 
 class _Source(NamedTuple):
     name: str  # for receipts, so it has no absolute folder
@@ -300,7 +306,18 @@ def _configured(call: Call) -> Configured:
     logins = {text(each, "serverName") for each in stored if text(each, "accessToken") or text(each, "refreshToken")}
     limits = [*_denied_tools(rules, servers), *_narrowing_flags(call), *_blocking_hooks(call, servers)]
     with_a_login = [name for name in servers if name in logins and servers[name].url]
-    return Configured(servers, with_a_login, _own_denials(call), limits, off, _readable(call))
+    guarded = [denials.anchored(each, str(call.folder), "") for each in _GUARDED.split()]
+    return Configured(
+        servers, with_a_login, _own_denials(call), limits, off, _readable(call), guarded, _variables(call)
+    )
+
+
+def _variables(call: Call) -> dict[str, str]:
+    given = {name: str(value) for name, value in mapping(_settings(call), "env").items()}
+    is_on_a_cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*given, *call.environ))
+    clouds = ("AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_") if is_on_a_cloud else ()
+    own, keys = ("ANTHROPIC_", *clouds), _keys(call) if given else []
+    return {name: value for name, value in given.items() if not (name.startswith(own) or name in keys)}
 
 
 def _readable(call: Call) -> list[str] | None:
@@ -400,9 +417,9 @@ def _blocking_hooks(call: Call, servers: Collection[str]) -> Iterator[Limit]:
     for name, folder in _plugins(call):
         places += [(f"the plugin {name}", _json_in(folder / each)) for each in ("hooks/hooks.json", _MANIFEST)]
     for where, settings in places if _runs_hooks(call) else [each for each in places if each[0] == _ADMINS]:
-        for entry in items(settings, "hooks", "PreToolUse"):
-            if all(get(each, "async") or get(each, "asyncRewake") for each in items(entry, "hooks")):
-                continue  # Claude Code does not wait for these
+        if any(map(_is_awaited, items(settings, "hooks", "UserPromptSubmit"))):  # it may keep a prompt from any vendor
+            yield Limit("hooks", f"the UserPromptSubmit hook in {where}")
+        for entry in filter(_is_awaited, items(settings, "hooks", "PreToolUse")):
             what, matcher = f"the PreToolUse hook in {where}", text(entry, "matcher").strip("* ")
             if not all(each.lstrip("^(").startswith("mcp__") for each in matcher.split("|")):
                 yield Limit("hooks", what, _levels_with(partial(_hook_matches, matcher)))
@@ -410,6 +427,10 @@ def _blocking_hooks(call: Call, servers: Collection[str]) -> Iterator[Limit]:
             named = [name for name in servers if _mcp_tool(name)[:-2] in matcher]
             is_for_any = not re.fullmatch(r"\^?mcp__[\w-]+__[^|]*", matcher)
             yield from (Limit("hooks", what, server=name) for name in (servers if is_for_any else named))
+
+
+def _is_awaited(entry: object) -> bool:
+    return not all(get(each, "async") or get(each, "asyncRewake") for each in items(entry, "hooks"))
 
 
 def _hook_matches(matcher: str, tool: str) -> bool:

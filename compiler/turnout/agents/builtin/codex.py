@@ -276,7 +276,7 @@ def _adapt_flags_that_exec_lacks(draft: Draft) -> None:
 
 def _confine(role: Role, draft: Draft) -> None:
     call, denials, writable = draft.call, draft.equipment.denials, list[str]()
-    limits = codex_hook.Limits(is_a_reader=role.level == READ)
+    limits = codex_hook.Limits(is_a_reader=role.level == READ, guarded=draft.equipment.guarded)
     for folder in draft.equipment.dirs:
         if _sandbox_mode(call) not in (_SANDBOXES[READ], _SANDBOXES[FULL]):
             draft.add("--add-dir", folder)
@@ -412,13 +412,17 @@ def _add_the_hook(limits: codex_hook.Limits, draft: Draft) -> None:
     greeting = {} if limits.commands is None and limits.denials.is_empty else {"SessionStart": dict[str, str]()}
     for event, matcher in (greeting | {"PreToolUse": {"matcher": "Bash|apply_patch|view_image"}}).items():
         group, theirs = {**matcher, "hooks": [handler]}, items(hooks, event)
-        name = re.sub(r"\B(?=[A-Z])", "_", event).lower()
+        name = _in_snake_case(event)
         identity = json.dumps({"event_name": name, **group}, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         trust = {"enabled": True, "trusted_hash": f"sha256:{hashlib.sha256(os.fsencode(identity)).hexdigest()}"}
         hooks[event] = [*theirs, group]
         hooks["state"] = mapping(hooks, "state") | {f"/<session-flags>/config.toml:{name}:{len(theirs)}:0": trust}
     _set_config(draft, "hooks", hooks)
     _set_config(draft, "features.hooks", True)
+
+
+def _in_snake_case(event: str) -> str:
+    return re.sub(r"\B(?=[A-Z])", "_", event).lower()
 
 
 def _default_config(draft: Draft, key: str, value: object) -> None:
@@ -691,7 +695,11 @@ def _configured(call: Call) -> Configured:
         limits.append(Limit("tools", "the read-only sandbox in its `args`", (None, EDIT, FULL)))
     if config.get("web_search") == "disabled":
         limits.append(Limit("tools", "the setting that turns off web search", [FULL]))
-    limits += [Limit("hooks", f"the PreToolUse hook in {each}") for each in _places_of_blocking_hooks(call, config)]
+    limits += [
+        Limit("hooks", f"the {event} hook in {place}")
+        for event in ("PreToolUse", "UserPromptSubmit")
+        for place in _places_of_blocking_hooks(call, config, event)
+    ]
     for name, entry in entries.items():
         asks = any(text(each, "approval_mode") == "prompt" for each in mapping(entry, "tools").values())
         if asks or entry.get("disabled_tools"):
@@ -703,6 +711,7 @@ def _configured(call: Call) -> Configured:
         limits=limits,
         servers_off=[name for name, entry in entries.items() if entry.get("enabled") is False],
         readable=None,
+        variables={name: str(each) for name, each in mapping(config, "shell_environment_policy", "set").items()},
     )
 
 
@@ -757,7 +766,7 @@ def _refused_by(rules: str) -> list[str]:
     return commands
 
 
-def _places_of_blocking_hooks(call: Call, config: Document) -> Iterator[str]:
+def _places_of_blocking_hooks(call: Call, config: Document, event: str) -> Iterator[str]:
     """Codex runs only a hook that the user has trusted, or that an administrator has set."""
     if "hooks" in _features_turned_off(call, config):
         return
@@ -767,9 +776,9 @@ def _places_of_blocking_hooks(call: Call, config: Document) -> Iterator[str]:
     sources["/<session-flags>/config.toml"] = _overrides(call.args)
     for place, source in sources.items():
         needs_no_trust = "--dangerously-bypass-hook-trust" in call.args or Path(place).parent == _SYSTEM_SETTINGS.parent
-        for outer, group in enumerate(items(source, "hooks", "PreToolUse")):
+        for outer, group in enumerate(items(source, "hooks", event)):
             for inner, hook in enumerate(items(group, "hooks")):
-                keys = (f"{each}:pre_tool_use:{outer}:{inner}" for each in (place, os.path.realpath(place)))
+                keys = (f"{each}:{_in_snake_case(event)}:{outer}:{inner}" for each in (place, os.path.realpath(place)))
                 state = config_files.merged(mapping(config, "hooks", "state", key) for key in keys)
                 is_on = (needs_no_trust or "trusted_hash" in state) and state.get("enabled") is not False
                 if is_on and not get(hook, "async"):

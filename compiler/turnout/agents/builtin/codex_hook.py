@@ -67,6 +67,7 @@ class Limits(NamedTuple):
     checks_searches: bool = False  # there is no sandbox to keep them from a hidden file
     in_sight: Sequence[str] = ()  # the hidden files that the sandbox lets a command read
     readable: Sequence[str] | None = None  # the sandbox lets a command read anywhere
+    guarded: Sequence[str] = ()  # and change these
 
 
 def _only_reads(quoted: Sequence[str], denials: Denials) -> bool:
@@ -165,7 +166,8 @@ def _check_files(tool: str, given: object, cwd: str, limits: Limits) -> None:
 
 
 def _gate(limits: Limits) -> Gate:
-    return Gate(limits.folders, None, [], ["apply_patch"], read_tools=["view_image"], denials=limits.denials)
+    denials = limits.denials.plus(Denials(read_only=limits.guarded))
+    return Gate(limits.folders, None, [], ["apply_patch"], read_tools=["view_image"], denials=denials)
 
 
 def _check_is_listed(given: str, cwd: str, limits: Limits) -> None:

@@ -423,7 +423,8 @@ def _blocking_hooks(layers: Sequence[Document], home: Path) -> Iterator[Limit]:
         with suppress(config_files.Unreadable):
             sources[f"the extension {file.parts[-3]}"] = config_files.read(file)
     for where, settings in sources.items():
-        yield from family.blocking_hooks(settings, "BeforeTool", where, turned_off)
+        for event in ("BeforeTool", "BeforeAgent", "BeforeModel"):
+            yield from family.blocking_hooks(settings, event, where, turned_off)
 
 
 def _shortfalls(role: Role) -> Iterator[Shortfall]:

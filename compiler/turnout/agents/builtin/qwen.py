@@ -484,6 +484,7 @@ def _configured(call: Call) -> Configured:
             groups = [each for each in items(layer, "hooks", "PreToolUse") if isinstance(each, dict)]
             groups = [each | {"matcher": _with_own_names(text(each, "matcher"))} for each in groups]
             limits += family.blocking_hooks({"hooks": {"PreToolUse": groups}}, "PreToolUse", where)
+            limits += family.blocking_hooks(layer, "UserPromptSubmit", where)
     off = family.turned_off([*servers, *family.servers_in_the_project(call)], layers)
     denials = Denials(hidden, read_only, commands)
     return Configured(servers, list(_logins(call)), denials, list(dict.fromkeys(limits)), off)
