@@ -21,7 +21,8 @@ BYPASS = "--dangerously-skip-permissions"
 def role_of(site, line):
     given = flags.parse(["-p", *shlex.split(line)])
     powers.budget_of(given, 0)
-    return powers.role_of(given, powers.mode_of(given), Place(site.project, site.project, os.environ))
+    given, mode = powers.with_its_settings(given, powers.mode_of(given), site.project)
+    return powers.role_of(given, mode, Place(site.project, site.project, os.environ))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,12 @@ def role_of(site, line):
         (f"{BYPASS} --tools Read", "read", []),
         (f"""{BYPASS} --settings '{{"permissions": {{"disableBypassPermissionsMode": "disable"}}}}'""", "read", []),
         ("""--allowedTools Edit --settings '{"permissions": {"defaultMode": "plan"}}'""", "read", []),
-        ("""--settings '{"permissions": {"defaultMode": "acceptEdits"}}'""", "read", []),
+        ("""--settings '{"permissions": {"defaultMode": "acceptEdits"}}'""", "edit", []),
+        ("""--permission-mode default --settings '{"permissions": {"defaultMode": "acceptEdits"}}'""", "read", []),
+        ("""--settings '{"permissions": {"allow": ["Edit", "Bash(make *)"]}}'""", "edit", ["make"]),
+        ("--allowedTools 'Read,Bash(git' 'diff:*)'", "read", []),
+        ("""--allowedTools '"Read,Bash(git diff:*)"'""", "read", []),
+        ("--allowedTools 'Bash(git diff:*);Read' MultiEdit 'Write(**)'", "read", []),
         (f"--append-system-prompt {BYPASS}", "read", []),
         (f"-- {BYPASS}", "read", []),
     ],
@@ -65,6 +71,7 @@ def test_flags_become_permissions(site, line, level, commands):
         ("--permission-prompt-tool stdio", "callback"),
         ("--max-budget-usd 0", "budget"),
         ("--max-turns many", "--max-turns"),
+        ("--allowedTools 'Bash(:*)'", "a command but no edits"),
         ("--tools ''", "without Read"),
         ("--disallowedTools Read", "without Read"),
         ("--allowedTools 'Edit(docs/**)'", "some paths"),
@@ -195,6 +202,33 @@ def test_claude_gets_another_elements_key_only_for_a_server_of_its_own(site, age
     site.install("claude", script='echo "has:$OPENAI_API_KEY"')
     printed = agents.run("-p", "Look.", env={"OPENAI_API_KEY": "key"}).stdout
     assert printed == ("has:key\n" if is_taken else "has:\n")
+
+
+@pytest.mark.parametrize(
+    "setting", [{"disabledMcpjsonServers": ["docs"]}, {"deniedMcpServers": [{"serverName": "docs"}]}]
+)
+def test_a_server_that_claudes_settings_turn_off_stays_off(site, setting):
+    (site.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"docs": {"command": "serve"}}}))
+    assert role_of(site, "--allowedTools mcp__docs")["mcp"] == ["docs"]
+    assert role_of(site, f"--allowedTools mcp__docs --settings '{json.dumps(setting)}'")["mcp"] == []
+
+
+@pytest.mark.parametrize(
+    ("permissions", "flags", "has_less"),
+    [
+        ({"allow": ["Bash(npm test:*)"]}, [], True),
+        ({"defaultMode": "acceptEdits"}, [], True),
+        ({"defaultMode": "acceptEdits"}, ["--permission-mode", "acceptEdits"], False),
+        ({"allow": ["Read(docs/**)", "Bash(git diff:*)"]}, [], False),
+        ({"allow": ["Bash(npm test:*)"]}, [BYPASS], False),
+    ],
+)
+def test_a_fallback_that_may_do_less_than_claude_is_said_to(site, agents, permissions, flags, has_less):
+    (site.project / ".claude").mkdir()
+    (site.project / ".claude/settings.json").write_text(json.dumps({"permissions": permissions}))
+    assert "may do what the flags allow" not in agents.run("-p", "Work.", *flags).stderr
+    agents.claude("is spent")
+    assert ("may do what the flags allow" in agents.run("-p", "Work.", *flags).stderr) == has_less
 
 
 def test_the_manual_names_every_flag_that_is_carried():

@@ -14,19 +14,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnout.agents import config_files, equip, skills
+from turnout.agents import config_files, equip, registry, skills
 from turnout.agents.cli import Call
 from turnout.agents.config_files import Unreadable
 from turnout.agents.equipment import Server, server_from
-from turnout.agents.fields import Document, get, mapping, text
+from turnout.agents.fields import Document, get, items, mapping, text
 from turnout.agents.shell import REVIEWS
 from turnout.base.text import quoted
-from turnout.standin.flags import Flags
+from turnout.standin.flags import CLAUDE, Flags
 from turnout.standin.sessions import SESSION_FLAGS
 from turnout.table.settings import EDIT, FULL, READ
 
-PLAN, DEFAULT, BYPASS = "plan", "default", "bypassPermissions"
-MODES = {PLAN: 0, DEFAULT: 1, "manual": 1, "dontAsk": 1, "acceptEdits": 2, "auto": 2, BYPASS: 3}  # from the narrowest
+PLAN, DEFAULT, ACCEPT_EDITS, BYPASS = "plan", "default", "acceptEdits", "bypassPermissions"
+MODES = {PLAN: 0, DEFAULT: 1, "manual": 1, "dontAsk": 1, ACCEPT_EDITS: 2, "auto": 2, BYPASS: 3}  # from the narrowest
 
 CARRIED = """--permission-mode --dangerously-skip-permissions --allowedTools --disallowedTools --tools --add-dir
     --system-prompt --system-prompt-file --append-system-prompt --append-system-prompt-file --mcp-config --settings
@@ -45,7 +45,7 @@ _ADMINS = Path(
     "managed-settings.json",
 )
 WEB = ("WebSearch", "WebFetch")
-_EDITORS, _ANYWHERE = ("Edit", "Write", "MultiEdit"), ("", "*", "**", "./**", "/**")
+_ANYWHERE = ("", "*", "**", "./**", "/**")
 # A role that reads can do what these do.
 _ONLY_READS = rf"(cat|find|grep|head|ls|pwd|rg|tail|wc|{'|'.join(REVIEWS)})([ :].*)?"
 _FIRST_WORDS = r"([\w./][\w ./:=@+%-]*?)(?::\*| \*)"
@@ -73,7 +73,7 @@ def role_of(flags: Flags, mode: str, place: equip.Place) -> dict[str, Any]:
         raise Bound(f"the permission mode {_named(mode)}")
     turn_limit(flags)
     try:
-        settings = _settings(flags, place)
+        settings = config_files.merged(_layers(flags, place))
         mode = _narrowed(mode, settings)
         level, commands = _level(flags, mode)
         if level == FULL and get(settings, "sandbox", "enabled"):
@@ -127,9 +127,10 @@ def turn_limit(flags: Flags) -> int:
 
 
 def _rules(flags: Flags, name: str) -> list[Rule]:
-    """Commas and spaces separate them, except within brackets."""
-    found = (re.findall(r"([^\s,()]+)(?:\((.*?)\)(?=[\s,]|$))?", each, re.S) for each in flags.values(name))
-    return [Rule(tool, scope.strip()) for each in found for tool, scope in each]
+    """Commas and spaces separate them, except within brackets. Claude Code skips one that is not whole."""
+    written = (rule for each in flags.values(name) for rule in re.findall(r"(?:\([^)]*\)?|[^\s,(])+", each))
+    found = (re.fullmatch(r"([^()]+)(?:\((.*)\))?", each, re.S) for each in written)
+    return [Rule(each[1], (each[2] or "").strip()) for each in found if each]
 
 
 def _has(flags: Flags, tool: str) -> bool:
@@ -149,7 +150,9 @@ def may_use(tool: str, flags: Flags, mode: str) -> bool:
 
 def without_the_web(flags: Flags) -> Flags:
     """Under `read` and `edit` every CLI can do without the web, so to deny that is no limit that binds only one."""
-    rules = (each for each in _rules(flags, "--disallowedTools") if each.tool not in WEB or each.scope)
+    denied = _rules(flags, "--disallowedTools")
+    if (rules := [each for each in denied if each.tool not in WEB or each.scope]) == denied:
+        return flags
     spelt = [f"{tool}({scope})" if scope else tool for tool, scope in rules]
     rest = flags._replace(uses=[each for each in flags.uses if each.name != "--disallowedTools"])
     return rest.plus("--disallowedTools", *spelt) if spelt else rest
@@ -170,11 +173,11 @@ def _level(flags: Flags, mode: str) -> tuple[str, list[str]]:
     if mode == PLAN:
         return READ, []
     allowed = [each for each in _rules(flags, "--allowedTools") if has(each.tool)]
-    edits = [each.scope for each in allowed if each.tool in _EDITORS]
-    can_edit = any(map(has, _EDITORS[:2]))
-    may_edit = can_edit and (MODES[mode] >= MODES["acceptEdits"] or any(each in _ANYWHERE for each in edits))
+    edits = [each.scope for each in allowed if each.tool == "Edit" or each == ("Write", "")]  # it ignores Write(path)
+    can_edit = has("Edit") or has("Write")
+    may_edit = can_edit and (MODES[mode] >= MODES[ACCEPT_EDITS] or any(each in _ANYWHERE for each in edits))
     commands = [each.scope for each in allowed if each.tool == "Bash"]
-    if has("Bash") and (mode == BYPASS or {"", "*", ":*"} & set(commands)):
+    if has("Bash") and (mode == BYPASS or {"", "*"} & set(commands)):
         if not can_edit:
             raise Bound("commands with no tool that edits")
         return FULL, []
@@ -205,16 +208,41 @@ def _documents(flags: Flags, name: str, folder: Path) -> Iterator[Document]:
             raise Unreadable(name)
 
 
-def _settings(flags: Flags, place: equip.Place) -> Document:
+def _layers(flags: Flags, place: equip.Place) -> list[Document]:
     user = Call("", (), place.environ, place.folder).place("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
     project = place.folder / ".claude"
     files = {"user": user, "project": project / "settings.json", "local": project / "settings.local.json"}
     read = [config_files.read(files[each]) for each in files if each in flags.value("--setting-sources", each)]
-    return config_files.merged([*read, *_documents(flags, "--settings", place.folder), config_files.read(_ADMINS)])
+    return [*read, *_documents(flags, "--settings", place.folder), config_files.read(_ADMINS)]
+
+
+def with_its_settings(flags: Flags, mode: str, folder: Path) -> tuple[Flags, str]:
+    """The flags and the mode, with what --settings allows. Raises Bound."""
+    try:
+        return _widened(flags, mode, [*_documents(flags, "--settings", folder)][-1:])
+    except Unreadable as error:
+        raise Bound(f"whatever {error} holds, as that cannot be read") from None
+
+
+def files_allow_more(flags: Flags, mode: str, place: equip.Place) -> bool:
+    """Whether Claude Code's settings files let it edit or run something that the flags do not."""
+    try:
+        layers = _layers(flags, place)
+        (wider, wider_mode), (flags, mode) = _widened(flags, mode, layers), with_its_settings(flags, mode, place.folder)
+        return _level(wider, wider_mode or DEFAULT) != _level(flags, mode or DEFAULT)
+    except (Bound, Unreadable):  # a rule that no role can express
+        return True
+
+
+def _widened(flags: Flags, mode: str, layers: Sequence[Document]) -> tuple[Flags, str]:
+    rules = [str(rule) for each in layers for rule in items(each, "permissions", "allow")]
+    by_default = text(config_files.merged(layers), "permissions", "defaultMode")
+    may_edit = not mode and MODES.get(by_default, 0) >= MODES[ACCEPT_EDITS]
+    return flags.plus("--allowedTools", *rules) if rules else flags, ACCEPT_EDITS if may_edit else mode
 
 
 def _narrowed(mode: str, settings: Document) -> str:
-    """Settings only ever narrow. Whether Claude Code trusts a file that widens is for it to say."""
+    """Settings files only ever narrow, as a fallback gets no more than the caller has asked for."""
     if mode == BYPASS and text(settings, "permissions", "disableBypassPermissionsMode") == "disable":
         return DEFAULT
     return mode or (PLAN if text(settings, "permissions", "defaultMode") == PLAN else DEFAULT)
@@ -239,7 +267,10 @@ def _servers(flags: Flags, mode: str, place: equip.Place) -> list[str] | None:
         return None
     denied = {each.tool.removesuffix("__*") for each in _rules(flags, "--disallowedTools")}
     wanted = servers if mode == BYPASS else _allowed_servers(flags, servers, others_exist=not skips_project)
-    return [each for each in wanted if not {"mcp", f"mcp__{_as_in_a_tool(each.partition('/')[0])}"} & denied]
+    kept = [each for each in wanted if not {"mcp", f"mcp__{_as_in_a_tool(each.partition('/')[0])}"} & denied]
+    call = Call("", flags.words(only=["--settings", "--setting-sources", "--mcp-config"]), place.environ, place.folder)
+    off = registry.get(CLAUDE).roles.configured(call).servers_off if kept else ()
+    return [each for each in kept if each.partition("/")[0] not in off]
 
 
 def _allowed_servers(flags: Flags, servers: Mapping[str, Server], *, others_exist: bool) -> Iterator[str]:

@@ -27,7 +27,8 @@ _STORED, _UNSTORED = ["--disallowedTools", "--setting-sources", "--strict-mcp-co
 class Requests:
     def __init__(self, caller: Caller, choice: Choice) -> None:
         self._caller, self.choice, self.dispatchers = caller, choice, Dispatchers(choice)
-        self._explained = ""
+        self._place, self._explained = Place(choice.project, caller.folder, os.environ), ""
+        self._has_warned = False
         self._spent_before: float | None = None  # by the job, when this process took it up
 
     def record(self, job_id: str | None) -> Record | None:
@@ -44,11 +45,12 @@ class Requests:
         task_id = "" if flags.has("--no-session-persistence") else session
         try:
             flags = controls.as_flags()
-            role = powers.role_of(flags, controls.mode, Place(self.choice.project, folder, os.environ))
+            flags, mode = powers.with_its_settings(flags, controls.mode, folder)
+            role = powers.role_of(flags, mode, self._place)
             role["budget"] = powers.budget_of(flags, self._spent_before or 0)
-            search, fetch = (powers.may_use(each, flags, controls.mode) for each in powers.WEB)
+            search, fetch = (powers.may_use(each, flags, mode) for each in powers.WEB)
             flags = flags if role["permissions"] == FULL else powers.without_the_web(flags)
-            stored = [*flags.words(only=_STORED), *powers.rules_for_reading(flags, controls.mode)]
+            stored = [*flags.words(only=_STORED), *powers.rules_for_reading(flags, mode)]
             grant = Grant(CLAUDE, role, stored, "", False, flags.has(*_UNSTORED), search, fetch)
             terms = self._terms(prompt, task_id, flags, grant, powers.instructions_of(flags, folder))
             if terms.elements[0][0].name not in terms.unfit:  # it runs with the flags themselves, so it is never unfit
@@ -70,6 +72,17 @@ class Requests:
         if reasons and reasons != self._explained:
             remark(f"turnout-claude: no failover to {', '.join(terms.unfit)}: {reasons}.")
         self._explained = reasons
+
+    def warn_of_less(self, adapter: str) -> None:
+        """Says once, as another CLI takes over, if it may do less than Claude Code."""
+        controls = self._caller.controls
+        with suppress(Bound):
+            if not self._has_warned and powers.files_allow_more(controls.as_flags(), controls.mode, self._place):
+                self._has_warned = True
+                remark(
+                    f"turnout-claude: {adapter} may do what the flags allow, but not what only Claude Code's settings "
+                    "files do. If it needs that, add it to --allowedTools or --permission-mode."
+                )
 
     def _terms(self, prompt: str, task_id: str, flags: Flags, grant: Grant, instructions: str) -> Terms:
         project, source = self.choice.project, self.choice.source(self._caller.controls.model)
