@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from real_agents.workplace import put
 from support.cli_table import CLIS
 from support.mock_provider import Call, Fail, Say
 from support.real_cli import ELEMENTS, IsolatedSite
@@ -69,6 +70,7 @@ CALLS = {
     "a turn limit": (["-p", "Look.", "--max-turns", "1"], "", LOOKS),
     "a bad flag": (["-p", "Look.", "--no-such-flag"], "", []),
     "an unknown session": (["-p", "Look.", "--resume", SESSION, *AS_A_STREAM], "", []),
+    "an empty session": (["-p", "Look.", "--resume", ""], "", []),
     "an unknown request": (AS_AN_SDK, lines(request("no_such"), "", {"type": "new"}, user("Look.")), LOOKS),
     "a line that is not JSON": (AS_AN_SDK, lines('{"type": "user", oops'), []),
 }
@@ -278,6 +280,60 @@ def test_claude_code_comes_back_and_is_told_what_it_missed(site):
     assert all(map(claude.requests[-1].mentions, ["Name a drink.", "Tea.", "And a cake.", "Scones."]))
     (job,) = jobs(site)
     assert [(each["adapter"], each["resumed"]) for each in job["attempts"]][-1] == ("claude", True)
+
+
+def with_a_turn_on_codex(site, *flags):
+    """Claude Code has had a turn, has missed one, and is back. Returns its provider."""
+    claude = site.serve("claude", [Say("Tea."), Fail("quota", times=1), Say("Tea and scones.")])
+    site.serve("codex", [Say("Scones.")])
+    site.run("-p", "Name a drink.", "--session-id", SESSION, *flags, program=STAND_IN)
+    assert site.run("-p", "And a cake.", "--continue", program=STAND_IN).stdout == "Scones.\n"
+    site.run("release", "claude", env={"TURNOUT_CONFIG": str(policy_of(site))})
+    return claude
+
+
+@pytest.mark.parametrize("is_an_sdk", [False, True])
+def test_what_claude_code_missed_does_not_become_a_commands_arguments(site, is_an_sdk):
+    put(site.project / ".claude/commands/order.md", "Order <$ARGUMENTS> now.")
+    claude = with_a_turn_on_codex(site)
+    flags, stdin = (AS_AN_SDK, lines(user("/order two"))) if is_an_sdk else (["-p", *AS_A_STREAM], "/order two")
+    assert kinds(parsed(site.run(*flags, "-c", program=STAND_IN, stdin=stdin).stdout)) == [
+        "init",
+        "assistant",
+        "result",
+    ]
+    assert all(map(claude.requests[-1].mentions, ["Order <two> now.", "And a cake.", "Scones."]))
+
+
+def test_a_message_is_replayed_as_its_caller_wrote_it(site):
+    claude = with_a_turn_on_codex(site)
+    done = site.run(*AS_AN_SDK, "--replay-user-messages", "-c", program=STAND_IN, stdin=lines(user("Both?")))
+    assert [each["message"]["content"] for each in parsed(done.stdout) if each.get("isReplay")] == ["Both?"]
+    assert claude.requests[-1].mentions("Scones.")
+
+
+def test_a_conversation_is_found_by_its_name(site):
+    claude = with_a_turn_on_codex(site, "--name", "menu")
+    assert json.loads(site.run("-p", "Both?", "-r", "menu", *AS_JSON, program=STAND_IN).stdout)["session_id"] == SESSION
+    assert (claude.requests[-1].mentions("Scones."), len(jobs(site))) == (True, 1)
+
+
+def test_after_a_turn_of_the_bare_cli_the_conversation_stays_where_that_is_known(site):
+    site.serve("claude", [Say("Tea."), Say("No milk."), Fail("quota")])
+    codex = site.serve("codex", [Say("Scones.")])
+    site.run("-p", "Name a drink.", "--session-id", SESSION, program=STAND_IN)
+    site.run("-p", "How?", "--resume", SESSION, program=["claude"])
+    done = site.run("-p", "And a cake.", "--resume", SESSION, program=STAND_IN, code=1)
+    assert ("a history that only Claude Code has" in done.stderr, codex.requests) == (True, [])
+
+
+def test_a_fallbacks_commands_have_the_variables_of_claudes_settings_and_it_keeps_its_own_account(site):
+    given = {"DATABASE": "for-tests", "ANTHROPIC_SMALL_FAST_MODEL": "claudes-own", "CODEX_HOME": "/nowhere"}
+    put(site.project / ".claude/settings.json", json.dumps({"env": given}))
+    site.serve("claude", [Fail("quota")])
+    codex = site.serve("codex", [CODEX.shell('echo "<$DATABASE|$ANTHROPIC_SMALL_FAST_MODEL>"'), Say("Seen.")])
+    site.run("-p", "Look.", "--allowedTools", "Bash", program=STAND_IN, env={"DATABASE": "production"})
+    assert "<for-tests|>" in codex.requests[-1].tool_result
 
 
 def policy_of(site):

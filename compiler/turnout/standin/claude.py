@@ -69,16 +69,21 @@ class Process:
         self.asked: dict[str, Document] = {}  # the caller's requests that it has not answered
         self.asking: set[str] = set()  # its own requests that the caller has not answered
         self._replayed: set[str] = set()
+        self._stands_for: tuple[object, Document] = None, {}  # its prompt's content, and the caller's own message
         self.has_answered = False  # so it has got past its start
         self.is_up_to_date = False  # it has had a turn, and missed none since
         self.has_queued_a_turn, self.cost = False, 0.0
         self._is_reset, self._new_session = False, ""
 
-    def prompt(self, message: Document) -> None:
+    def prompt(self, message: Document, as_written: Document) -> None:
+        self._stands_for = get(message, "message", "content"), as_written
         if self._caller.flags.streams_input:
             self.tell(message)
         else:
-            self.child.send(text(message, "message", "content").encode(errors="replace"), is_last=True)
+            content = get(message, "message", "content")
+            self.child.send(
+                content.encode(errors="replace") if isinstance(content, str) else line_of(message), is_last=True
+            )
 
     def tell(self, message: Document) -> None:
         if message.get("type") == "control_request":
@@ -149,6 +154,13 @@ class Process:
             if (kind_of(message), message.get("status")) == ("status", "requesting"):
                 return
             line = line if message.pop("begun_message_ids", None) is None else line_of(message)
+        sent, as_written = self._stands_for
+        if (
+            message
+            and message.get("isReplay")
+            and get(message, "message", "content") == sent != get(as_written, "message", "content")
+        ):
+            line = line_of(message := message | {"message": as_written["message"]})
         self._caller.screen.pass_on(line, message)
 
     def new_session(self) -> str:

@@ -52,7 +52,7 @@ class Controls:
             self.changes += subtype != "set_max_thinking_tokens"
 
     def note_prompt(self, prompt: Prompt) -> None:
-        is_verbatim = prompt.message.get("client_composed") and prompt.words.startswith("/")
+        is_verbatim = prompt.message.get("client_composed") and prompt.is_a_command
         if not self.lasting and (is_verbatim or not prompt.is_only_text):
             self.lasting = "a message that is not to be expanded" if is_verbatim else "an image or a document"
             self.changes += 1

@@ -135,6 +135,7 @@ def is_a_job(args: Sequence[str], flags: Flags) -> bool:
 def _faults(flags: Flags) -> Iterator[bool]:
     needs_a_value, resumes = f"{_WITH_A_VALUE} {_WITH_A_LIST} --resume".split(), flags.has("--resume", "--continue")
     yield any(each.name in needs_a_value and not each.values for each in flags.uses)
+    yield flags.has("--resume") and not flags.value("--resume").strip()
     yield flags.output not in (TEXT, JSON, STREAM) or flags.value("--input-format", TEXT) not in (TEXT, STREAM)
     yield flags.output == STREAM and not flags.has("--verbose")
     yield flags.output != STREAM and (flags.streams_input or flags.has(PARTIALS))

@@ -14,6 +14,7 @@ from turnout.jobs.terms import Terms
 from turnout.standin import messages
 from turnout.standin.caller import Caller
 from turnout.standin.claude import Process, Start
+from turnout.standin.flags import STREAM
 from turnout.standin.messages import Prompt
 from turnout.standin.sessions import Session
 
@@ -26,9 +27,17 @@ class Keeper:
         self._spent = 0.0  # in dollars, by the processes that have ended
 
     def start(
-        self, context: Context, terms: Terms, adapter: Adapter, model: str, past: PastSession | None, rounds: int = 0
+        self,
+        context: Context,
+        terms: Terms,
+        adapter: Adapter,
+        model: str,
+        past: PastSession | None,
+        rounds: int = 0,
+        *,
+        in_blocks: bool = False,
     ) -> Process:
-        """`rounds` is how many the turn has had. Raises what `Process` does."""
+        """`rounds` is how many the turn has had, and `in_blocks` is for its prompt. Raises what `Process` does."""
         session, args = self.session, []
         if past:
             own = past.id
@@ -42,6 +51,8 @@ class Keeper:
         # The first account's settings may deny something that this account's do not.
         denials = terms.equipment[adapter.name].denials.minus(terms.equipment[first].denials)
         args, is_metered = [*args, *self._what_is_left(rounds)], bool(terms.standing_budget or adapter.daily_usd)
+        if in_blocks and not self._caller.flags.streams_input:
+            args += ["--input-format", STREAM]
         start = Start(model, own, past, args, denials, adapter.name == first, is_metered)
         self.claude, self.session = Process(self._caller, context, adapter, start), session._replace(is_unused=False)
         for request in self._caller.controls.standing:

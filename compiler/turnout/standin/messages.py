@@ -12,6 +12,7 @@ from turnout.records.results import Attempt
 SYNTHETIC = "<synthetic>"
 PROTOCOL = "2.1.358"  # the release whose messages these are
 INTERRUPTED = "[Request interrupted by user]"
+_FOR_WHAT_FOLLOWS = "The user's latest message is the command that comes with this note."
 _TOKENS = {
     "input_tokens": "inputTokens",
     "cache_creation_input_tokens": "cacheCreationInputTokens",
@@ -60,11 +61,18 @@ class Prompt(NamedTuple):
         has_more = self.message.get("pasted_content") or self.message.get("inline_pastes")
         return all(get(each, "type") == "text" for each in _blocks(self.message)) and not has_more
 
-    def followed_by(self, more: str) -> Document:
+    @property
+    def is_a_command(self) -> bool:
+        return self.words.startswith("/")
+
+    def with_a_note(self, note: str) -> Document:
+        """Claude Code looks for a command in the last block, and takes all the rest of that block for its arguments."""
         content = get(self.message, "message", "content")
-        if not more:
+        if not note:
             return self.message
-        return self._with([*content, said(more)] if isinstance(content, list) else f"{content or ''}{more}")
+        if self.is_a_command:
+            return self._with([said(_FOR_WHAT_FOLLOWS + note), *(_blocks(self.message) or [said(str(content))])])
+        return self._with([*content, said(note)] if isinstance(content, list) else f"{content or ''}{note}")
 
     def replaced_by(self, words: str) -> Document:
         return self._with(words)

@@ -5,23 +5,27 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from turnout.agents.cli import Call, PastSession
+from turnout.agents.fields import Document, text
 from turnout.errors import ConfigError
 from turnout.jobs.grants import Grant
 from turnout.records.record import Record
 from turnout.records.store import JobStore
 from turnout.standin.chain import Choice
 from turnout.standin.flags import Flags, is_a_uuid
-from turnout.standin.messages import new_id
+from turnout.standin.messages import message_in, new_id
 from turnout.standin.real import NotOurs
 
 _REWINDING = ("--resume-session-at", "--resume-drops-turn")
 SESSION_FLAGS = ("--resume", "--continue", "--session-id", "--fork-session", "--from-pr", *_REWINDING)
 _LONGEST_FOLDER_NAME = 200
 _MOST_JOBS_TO_CONTINUE = 200
+_ONLY_CLAUDES = "a history that only Claude Code has"
+_BYTES_AT_THE_END = 256 * 1024  # of a session's file, to which Claude Code adds the session's name again and again
 
 Exchange = tuple[str, str]  # a prompt and its answer
 
@@ -42,7 +46,7 @@ class Session(NamedTuple):
 
     @property
     def bound(self) -> str:
-        return "a history that only Claude Code has" if self.is_only_known_to_claude else self.lasting
+        return _ONLY_CLAUDES if self.is_only_known_to_claude else self.lasting
 
 
 class InUse(Exception):
@@ -55,6 +59,7 @@ def session_of(flags: Flags, choice: Choice, folder: Path) -> Session:
     if new and (known.job(new) or known.file(new)):
         raise InUse(f"Error: Session ID {new} is already in use.")
     wanted = flags.value("--resume") or (known.latest() if flags.has("--continue") else "")
+    wanted = known.named(wanted) if wanted and not is_a_uuid(wanted) else wanted
     if flags.has("--from-pr") or (wanted and not is_a_uuid(wanted)):
         return Session("", selectors=flags.words(only=SESSION_FLAGS))
     if not wanted:
@@ -62,7 +67,8 @@ def session_of(flags: Flags, choice: Choice, folder: Path) -> Session:
     record, forks, rewinds = known.job(wanted), flags.has("--fork-session"), flags.words(only=_REWINDING)
     if record and not (forks or rewinds) and (record.request.folder, record.request.role) == (folder, choice.role):
         grant = Grant(**record.request.options.grant or {})
-        return Session(wanted, record.id, not known.file(wanted), grant.bound if grant.lasts else "")
+        lasting = grant.bound if grant.lasts else _ONLY_CLAUDES if known.has_gone_on_without_us(record) else ""
+        return Session(wanted, record.id, not known.file(wanted), lasting)
     past = known.claudes_own(record) if record else known.file(wanted)
     if past:
         selectors = [*flags.words(only=["--fork-session", "--session-id"]), *rewinds]
@@ -91,6 +97,27 @@ class _Known:
     def file(self, session: str) -> PastSession | None:
         return next((PastSession(session, str(h)) for h in self._homes() if any(h.glob(f"*/{session}.jsonl"))), None)
 
+    def named(self, name: str) -> str:
+        """The id of the folder's one session that has this name, if that is a job of ours. Otherwise the name."""
+        titles = {
+            file.stem: [each.get("customTitle") for each in _lines_of(file, b'"custom-title"', _BYTES_AT_THE_END)][-1:]
+            for file in self._files()
+        }
+        found = [session for session, title in titles.items() if title == [name]]
+        return found[0] if len(found) == 1 and self.job(found[0]) else name
+
+    def has_gone_on_without_us(self, record: Record) -> bool:
+        """Whether bare Claude Code has had a prompt in the job's session since the job's last turn."""
+        if not all(each.kind for each in record.attempts[-1:]):  # it was killed, so the record's time is too early
+            return False
+        ours = {each.session_id for each in record.attempts}
+        for file in (each for each in self._files() if each.stem in ours):
+            with suppress(OSError, ValueError):
+                prompts = _lines_of(file, b'"promptSource"') if file.stat().st_mtime > record.updated_at else ()
+                if any(datetime.fromisoformat(text(x, "timestamp")).timestamp() > record.updated_at for x in prompts):
+                    return True
+        return False
+
     def claudes_own(self, record: Record) -> PastSession | None:
         """The job's session of Claude Code, if that has missed nothing."""
         for last in record.attempts[-1:]:
@@ -103,7 +130,7 @@ class _Known:
         record = self._latest_job()
         ours = {each.session_id for each in record.attempts} if record else set()
         found = [(record.updated_at, record.request.task_id)] if record else []
-        for file in (each for home in self._homes() for each in home.glob(f"{_name_of(self._folder)}/*.jsonl")):
+        for file in self._files():
             with suppress(OSError):
                 found += [(file.stat().st_mtime, file.stem)] if is_a_uuid(file.stem) and file.stem not in ours else []
         return max(found, default=(0, ""))[1]
@@ -118,11 +145,23 @@ class _Known:
                     return record
         return None
 
+    def _files(self) -> Iterator[Path]:
+        """Those of the folder's sessions."""
+        return (each for home in self._homes() for each in home.glob(f"{_name_of(self._folder)}/*.jsonl"))
+
     def _homes(self) -> Iterator[Path]:
         for adapter in self._claudes:
             with suppress(ConfigError):
                 if sessions := adapter.sessions():
                     yield sessions.home(Call("", (), adapter.environment(os.environ), self._folder))
+
+
+def _lines_of(file: Path, mark: bytes, last_bytes: int = 0) -> list[Document]:
+    """The records of a session's file that hold this mark."""
+    with suppress(OSError), file.open("rb") as lines:
+        lines.seek(max(file.stat().st_size - last_bytes, 0) if last_bytes else 0)
+        return [message_in(line) or {} for line in lines if mark in line]
+    return []
 
 
 def _name_of(folder: Path) -> str:

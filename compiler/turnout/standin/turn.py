@@ -192,9 +192,13 @@ class Turn:
 
     def _on_claude(self, order: _Order) -> Signs:
         context, adapter, past, words = order.context, order.adapter, order.resume, order.prompt + order.note
+        note = words.removeprefix(self._prompt.words)
         try:
             rounds, keeper = self._tally.rounds, self._keeper
-            claude = keeper.claude or keeper.start(context, self._terms, adapter, order.model, past, rounds)
+            in_blocks = bool(self._prompt.is_a_command and order.prompt and note)
+            claude = keeper.claude or keeper.start(
+                context, self._terms, adapter, order.model, past, rounds, in_blocks=in_blocks
+            )
         except Lost as reason:
             return Ending(launch.failed(str(reason)), lost_session=past.id if past else None)
         except (ConfigError, OSError, ValueError) as error:
@@ -202,10 +206,15 @@ class Turn:
             return launch.not_launched(context, adapter, error)
         streams = self._caller.flags.streams_input
         self._stretch = stretch = Stretch(claude, ends_at_a_result=streams, is_prompted=not self._has_begun)
+        note = "" if claude.is_up_to_date or self._has_begun else note
         if not self._has_begun:
-            more = "" if claude.is_up_to_date else words.removeprefix(self._prompt.words)
-            claude.prompt(self._prompt.followed_by(more) if order.prompt else self._prompt.replaced_by(words))
-        claude.is_up_to_date = True
+            claude.prompt(
+                self._prompt.with_a_note(note) if order.prompt else self._prompt.replaced_by(words),
+                self._prompt.message,
+            )
+        claude.is_up_to_date = not (
+            in_blocks and note
+        )  # it may answer a command by itself, and no model reads the note
         self._meanwhile()
         found = yield from stretch.watched(context, words, order.deadline, order.has_fallback)
         self._tally.shares[-1].result = stretch.result
@@ -218,6 +227,7 @@ class Turn:
         if self._stop.signal:
             return Ending(Verdict(TASK_FAILED, message="interrupted"), cut_short=INTERRUPTED)
         flags, _, _, controls, screen = self._caller
+        self._requests.warn_of_less(order.adapter.name)
         controls.servers = servers = [each.name for each in order.context.equipment.servers]
         self._open(order.model, tools_of(order.context.role), servers)
         translator = Translator(screen.say, order.model, servers, partials=flags.has(PARTIALS))
