@@ -135,20 +135,21 @@ def _as_the_primary_has_it(given: Equipment, theirs: Configured, role: Role, ada
     return given._replace(
         readable=theirs.readable if role.level in (READ, EDIT) else None,
         guarded=theirs.guarded if role.level == EDIT else (),
-        variables={
-            name: value for name, value in theirs.variables.items() if _is_for_commands(name, value, adapter, call)
-        },
+        variables=_for_commands(theirs.variables, adapter.cli, call) if adapter.cli else {},
     )
 
 
-def _is_for_commands(name: str, value: str, adapter: Adapter, call: Call) -> bool:
-    """False for a variable that would steer the CLI itself, as to another account, program or set of permissions."""
-    if not adapter.cli or re.fullmatch(_STEERS_ANY_CLI, name, re.I) or name.lower().split("_")[0] in registry.NAMES:
-        return False
-    with suppress(Unreadable):
-        changed = call._replace(environ={**call.environ, name: value})
-        return name not in adapter.cli.keys(changed) and adapter.cli.account(changed) == adapter.cli.account(call)
-    return False
+def _for_commands(variables: Mapping[str, str], cli: Cli, call: Call) -> dict[str, str]:
+    """Less those that would steer the CLI itself, as to another account, program or set of permissions."""
+    kept: dict[str, str] = {}
+    for name, value in variables.items():
+        if re.fullmatch(_STEERS_ANY_CLI, name, re.I) or name.lower().split("_")[0] in registry.NAMES:
+            continue
+        with suppress(Unreadable):
+            changed = call._replace(environ={**call.environ, **kept, name: value})
+            if name not in cli.keys(changed) and cli.account(changed) == cli.account(call):
+                kept[name] = value
+    return kept
 
 
 # --- MCP servers ---

@@ -50,13 +50,8 @@ class Gate(NamedTuple):
             for file in (os.path.join(cwd, os.path.expanduser(each)) for each in files_of(given)):
                 if self.denials.hides(file):
                     raise Refused(f"{file} is a denied path.")
-                if (
-                    tool in self.read_tools
-                    and self.readable
-                    and os.path.exists(file)
-                    and not is_covered(file, self.readable)
-                ):
-                    raise Refused(f"{file} is outside the job's folders.")
+                if tool in self.read_tools:
+                    self._check_read(file)
                 if tool in self.file_tools:
                     self._check_write(file)
                     self._check_write(os.path.normpath(file))  # some tools drop a `..` before they follow links
@@ -105,6 +100,10 @@ class Gate(NamedTuple):
                 f"each part of a command must start with one of: {', '.join([*self.commands, *REVIEWS])}. "
                 "Git may only read, with no option that writes a file or starts a program."
             )
+
+    def _check_read(self, path: str) -> None:
+        if self.readable and os.path.exists(path) and not is_covered(path, self.readable):
+            raise Refused(f"{path} is outside the job's folders.")
 
     def _check_write(self, path: str) -> None:
         if self.denials.protects(path):

@@ -69,21 +69,21 @@ class Process:
         self.asked: dict[str, Document] = {}  # the caller's requests that it has not answered
         self.asking: set[str] = set()  # its own requests that the caller has not answered
         self._replayed: set[str] = set()
-        self._stands_for: tuple[object, Document] = None, {}  # its prompt's content, and the caller's own message
+        self._sent: object = None  # the content of its last prompt, which may have a note of ours
+        self._as_written: Document = {}
         self.has_answered = False  # so it has got past its start
         self.is_up_to_date = False  # it has had a turn, and missed none since
         self.has_queued_a_turn, self.cost = False, 0.0
         self._is_reset, self._new_session = False, ""
 
     def prompt(self, message: Document, as_written: Document) -> None:
-        self._stands_for = get(message, "message", "content"), as_written
+        self._sent, self._as_written = _content_of(message), as_written
         if self._caller.flags.streams_input:
             self.tell(message)
+        elif isinstance(self._sent, str):
+            self.child.send(self._sent.encode(errors="replace"), is_last=True)
         else:
-            content = get(message, "message", "content")
-            self.child.send(
-                content.encode(errors="replace") if isinstance(content, str) else line_of(message), is_last=True
-            )
+            self.child.send(line_of(message), is_last=True)
 
     def tell(self, message: Document) -> None:
         if message.get("type") == "control_request":
@@ -150,18 +150,21 @@ class Process:
             self.has_answered = True
             return
         self._note(message or {})
-        if message and self._start.is_metered and not self._caller.flags.has(PARTIALS):  # these come only with them
+        if message is None or (shown := self._as_the_caller_asked(message)) is message:
+            self._caller.screen.pass_on(line, message)
+        elif shown:
+            self._caller.screen.pass_on(line_of(shown), shown)
+
+    def _as_the_caller_asked(self, message: Document) -> Document | None:
+        """Less what comes of our own additions: partial messages, and the note in a prompt. None if nothing is left."""
+        if self._start.is_metered and not self._caller.flags.has(PARTIALS):
             if (kind_of(message), message.get("status")) == ("status", "requesting"):
-                return
-            line = line if message.pop("begun_message_ids", None) is None else line_of(message)
-        sent, as_written = self._stands_for
-        if (
-            message
-            and message.get("isReplay")
-            and get(message, "message", "content") == sent != get(as_written, "message", "content")
-        ):
-            line = line_of(message := message | {"message": as_written["message"]})
-        self._caller.screen.pass_on(line, message)
+                return None
+            if "begun_message_ids" in message:
+                return {name: each for name, each in message.items() if name != "begun_message_ids"}
+        if message.get("isReplay") and _content_of(message) == self._sent != _content_of(self._as_written):
+            return message | {"message": self._as_written["message"]}
+        return message
 
     def new_session(self) -> str:
         """The id of the session that it has begun in place of the conversation's, if it has."""
@@ -196,6 +199,10 @@ class Process:
     def close(self) -> None:
         with self.child:  # a server that the agent was asked to start may stay, if the agent has ended by itself
             self.child.end(spare_daemons=self.child.exit_code is not None)
+
+
+def _content_of(message: Document) -> object:
+    return get(message, "message", "content")
 
 
 def _call(caller: Caller, context: Context, adapter: Adapter, start: Start) -> Call:
