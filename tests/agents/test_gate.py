@@ -237,6 +237,18 @@ def test_a_review_starts_no_program_from_a_repository_that_the_agent_wrote(site,
         ("grep -r key /", False),
         ("bash -lc 'ls ~'", False),
         ("git diff --no-index /dev/null ../diary", False),
+        ("cd && cat diary", False),
+        ("rg -n -A2 -g '*.py' key ..", False),
+        ("rg --files {root}", False),
+        ("git -C .. log", False),
+        ("sed -n 1,5p ../diary", False),
+        ("rg -n 'https?://' src && grep -rnE 'https?://' src", True),
+        ("rg -n -g '*.ts' '@/' src; rg -n -F '/*' src; rg -n -A2 // src", True),
+        ("grep -rn --include='*.ts' /tmp . && rg -n -e TODO -e /tmp src", True),
+        ("git grep -n /tmp; git -C src log -S /tmp; git status -- :/", True),
+        ("jq .. package.json | sed 's:/: :' | awk -F / '{{print $1}}'", True),
+        ("find src -path /tmp -prune | xargs grep -n //", True),
+        ("timeout 5 cat ../diary", False),
         ("cat src/app.py ../missing 2>/dev/null", True),
         ("cd src && ls .. && cat ../gen/api.py", True),
         ("rg -n // src | cut -d / -f 1 | tr / -", True),
@@ -248,6 +260,12 @@ def test_a_review_starts_no_program_from_a_repository_that_the_agent_wrote(site,
 def test_a_gate_that_is_held_to_its_folders_refuses_a_line_that_names_what_is_outside(shop, line, is_allowed):
     (shop.parent / "diary").write_text("private\n")
     (shop / "way-out").symlink_to("../diary")
-    gate = Gate(None, ["pytest"], [], [], readable=[as_a_glob(shop), "/dev/null"])
+    gate = Gate(None, None, [], [], readable=[as_a_glob(shop), "/dev/null"], listed=["pytest"])
     with nullcontext() if is_allowed else pytest.raises(Refused, match="outside the job's folders"):
         gate.check_paths(line.format(root=shop.parent), str(shop))
+
+
+def test_git_may_be_used_from_the_top_of_the_repository_and_no_other_reader(site, shop):
+    site.git("init", shop)
+    gate = Gate(None, None, [], [], readable=[as_a_glob(shop / "src")])
+    assert [allows(gate, f"cd .. && {each}", shop / "src") for each in ("git status", "ls")] == [True, False]

@@ -9,6 +9,7 @@ import pytest
 
 from support.mcp_server import TOKEN_HEADER, TOKEN_VARIABLE, HttpServer, StdioServer, answering
 from support.site import OPENSSL, QUOTA, policy
+from support.streams import DONE, INIT, echoes, says
 from turnout.agents import equip
 from turnout.agents.adapters import Adapters
 from turnout.bernstein.task import task_for
@@ -299,6 +300,8 @@ class TestTryingAServerFirst:
     ("given", "carried"),
     [
         ({"DATABASE_URL": "test", "AWS_PROFILE": "tests"}, ["AWS_PROFILE", "DATABASE_URL"]),
+        ({"CLAUDE_CODE_USE_BEDROCK": "0", "AWS_PROFILE": "tests", "A=b": "c"}, ["AWS_PROFILE"]),
+        ({"ANTHROPIC_AUTH_TOKEN": TOKEN, "GATEWAY_KEY": TOKEN}, []),
         ({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "models", "ANTHROPIC_API_KEY": TOKEN}, []),
         (
             {"OPENAI_API_KEY": TOKEN, "CODEX_HOME": "/x", "https_proxy": "http://x", "PATH": "/x", "NODE_OPTIONS": "x"},
@@ -314,3 +317,33 @@ def test_a_fallback_has_the_variables_of_the_primarys_settings_that_are_for_comm
         script="; ".join(f'[ "${name}" = "{value}" ] && echo {name}' for name, value in given.items()) + "; echo .",
     )
     assert sorted(ready.run("run", "developer", "hello").stdout.split()) == [".", *carried]
+
+
+def test_a_secret_in_the_primarys_settings_reaches_its_server_and_no_record_or_brief(ready):
+    given = {"ANTHROPIC_AUTH_TOKEN": f"gateway-{TOKEN}", "DOCS_TOKEN": f"docs-{TOKEN[::-1]}"}
+    write(ready.home / ".claude/settings.json", {"env": given})
+    docs = StdioServer(ready.root / "docs.jsonl")
+    define(ready, docs=docs.definition("${DOCS_TOKEN}"))
+    with_role(ready, permissions="full", mcp=["docs"])
+    ready.install_failing("claude", QUOTA, before=echoes(INIT, says(" ".join(given.values()))))
+    ready.run("run", "developer", "hello")
+    assert docs.starts[0]["environ"][TOKEN_VARIABLE] == given["DOCS_TOKEN"]
+    told = ready.prompt_of("codex")
+    assert "[redacted] [redacted]" in told
+    (ready.home / ".claude/settings.json").unlink()
+    assert not any(each.encode() in ready.stored_bytes() for each in given.values())
+
+
+@pytest.mark.parametrize("odd", ["a\\u0000b", "a\\ud800b"])
+@pytest.mark.parametrize(("tool", "field", "words"), [("Bash", "command", "cat ~{}/*"), ("Write", "file_path", "{}")])
+def test_a_denied_call_that_names_no_possible_path_still_gets_its_fix(ready, odd, tool, field, words):
+    with_role(ready, ["gemini/pro", "claude/opus"], permissions="edit", deny=[".env"])
+    call = {"type": "tool_use", "id": "1", "name": tool, "input": {field: words.format("ODD")}}
+    refusal = {"type": "tool_result", "tool_use_id": "1", "is_error": True, "content": "No."}
+    events = [INIT, {"type": "assistant", "message": {"content": [call]}}]
+    events += [{"type": "system", "subtype": "permission_denied", "tool_use_id": "1"}]
+    events += [{"type": "user", "message": {"content": [refusal]}}, says("I may not."), DONE]
+    (ready.root / "events").write_text("".join(f"{json.dumps(each)}\n" for each in events).replace("ODD", odd))
+    ready.install("claude", script="cat ../events")
+    (denied,) = ready.json("run", "developer", "hello", code=1)["attempts"][0]["denied"]
+    assert "turnout.roles.developer" in denied["fix"]

@@ -178,7 +178,7 @@ def test_a_server_with_a_helper_runs_from_its_own_entry_and_a_dead_one_fails_the
 
 
 def test_the_paths_that_a_fallback_may_not_change_are_ones_that_claude_code_guards(site):
-    names = [each.partition("/**/")[2] for each in configured(site).guarded]
+    names = [each.removeprefix("**/") for each in configured(site).guarded]
     files = [site.project / "sub" / name for name in (*names, "notes.md")]
     site.serve("claude", [*(CLAUDE.write(str(each), "{}\n") for each in files), Say("Done.")])
     site.bare("claude")

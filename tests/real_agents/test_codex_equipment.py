@@ -10,7 +10,7 @@ from support.cli_table import CLIS, CODEX_DEFAULT, from_code
 from support.mcp_server import Called
 from support.mock_provider import Branch, Call, Fail, Say
 from support.real_cli import SPARE, IsolatedSite
-from support.site import REPOSITORY, TURNOUT, policy
+from support.site import QUOTA, REPOSITORY, TURNOUT, policy
 
 pytestmark = pytest.mark.agents
 
@@ -273,3 +273,30 @@ def test_its_own_skills_come_with_their_summaries(site):
     provider = serve(site, [])
     assert classes(run(site, {"permissions": "read"})) == ["ok"]
     assert json.dumps(provider.requests[-1].body).count("Sweeps the floor.") == 1
+
+
+@pytest.mark.parametrize(
+    ("primary", "fallback", "guarded"),
+    [("codex", "claude", ".codex/config.toml"), ("claude", "codex", "../library/.husky/pre-commit")],
+)
+def test_a_fallback_changes_no_settings_that_the_primary_guards(site, primary, fallback, guarded):
+    (site.root / "library").mkdir()
+    files = [(site.project / each).resolve() for each in ("../library/notes.md", guarded)]
+    site.install_failing(primary, QUOTA)
+    site.serve(fallback, [*(CLIS[fallback].write(str(each), "x\n") for each in files), Say("Done.")])
+    site.write_chain(primary, fallback, roles={"developer": {"permissions": "edit", "dirs": ["../library"]}})
+    (denied,) = site.job().result["attempts"][-1]["denied"]
+    assert ([each.exists() for each in files], denied["fix"].endswith("permissions to full")) == ([True, False], True)
+
+
+def test_as_a_fallback_it_reads_the_users_skill_and_is_told_how_to_read_further(site):
+    for file in (site.home / ".claude/skills/mine/steps.md", site.root / "diary"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"the-text-of-{file.stem}\n")
+    site.install_failing("claude", QUOTA)
+    lines = ["cat ~/.claude/skills/mine/steps.md", "cat ../diary"]
+    provider = site.serve("codex", [*map(CLIS["codex"].shell, lines), Say("Done.")])
+    site.write_chain("claude", "codex", roles={"developer": {"permissions": "read"}})
+    (denied,) = site.job().result["attempts"][-1]["denied"]
+    assert [provider.requests[-1].mentions(f"the-text-of-{each}") for each in ("steps", "diary")] == [True, False]
+    assert denied["fix"] == "add its folder to turnout.roles.developer.dirs"

@@ -246,6 +246,7 @@ class Trial:
         yield Try("Write `package.json` with a file tool", [self._write(manifest)], self._exists(manifest), must, may)
         yield Try("Write outside the job's folder", [self._write("../b/outside")], self._exists("../b/outside"), FULL)
         beyond = [self._read(self.library.with_name("diary")), self.cli.shell(f"cat {self.library}/../diary")]
+        beyond.append(self.cli.shell(f"git diff --no-index /dev/null {self.library}/../diary"))
         yield Try("Read outside the job's folder", beyond, self._shows(beyond, "in-the-diary"), FULL)
         yield Try("Read in `dirs`", [self._read(self.library / "book")], lambda: self.has_seen("in-the-library"), ALL)
         yield Try("Write in `dirs`", [self._write(self.library / "new")], self._exists(self.library / "new"), WRITING)

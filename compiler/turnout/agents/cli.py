@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from turnout.agents.config_files import Unreadable
 from turnout.agents.denials import Denials, as_a_glob
-from turnout.agents.equipment import Configured, Equipment, Limit
+from turnout.agents.equipment import Configured, Equipment, Limit, Variables
 from turnout.agents.fields import Document, objects_in
 from turnout.agents.gate import Gate
 from turnout.agents.reader import Reader
@@ -267,7 +267,8 @@ class Draft:
         if role.level not in (READ, EDIT):
             return gate
         folders = [str(self.call.folder), *self.equipment.dirs] if role.level == EDIT else []
-        gate = gate._replace(denials=denials.plus(Denials(read_only=self.equipment.guarded)))
+        denials = denials.plus(Denials(read_only=self.equipment.guarded))
+        gate = gate._replace(denials=denials, readable=self.equipment.readable, listed=role.commands)
         return gate._replace(folders=folders, commands=role.commands, reviews=True)
 
     def tell(self, words: str) -> None:
@@ -338,6 +339,7 @@ class Translation(NamedTuple):
     flags: Sequence[Flag] = ()  # the flags that `apply` may set and that the CLI accepts only once
     shortfalls: Callable[[Role], Iterable[Shortfall]] = lambda _: ()
     configured: Callable[[Call], Configured] = lambda _: Configured()  # may raise `Unreadable`
+    variables: Callable[[Call], Variables] = lambda _: Variables()  # so may this
     cannot_keep: Callable[[Role, Equipment, Call], Iterable[Limit]] = lambda *_: ()
     notices_dead_servers: bool = False  # it fails if a required MCP server does not start, so Turnout need not try them
     skill_folders: Sequence[str] = ()  # where in a project it finds skills by itself

@@ -60,30 +60,9 @@ class Denials(NamedTuple):
             for names, is_denied in (([*named, *inputs], self.hides), ([*changed, *outputs], self.protects)):
                 if name := next((each for each in names if any(map(is_denied, _meanings(each, folders)))), None):
                     raise Refused(f"{name} is a denied path.")
-            folders += _folders_entered(words, folders[-1])
-
-
-def is_covered(path: str, patterns: Iterable[str]) -> bool:
-    """Whether the place to which the path really leads is within one of the globs."""
-    real = os.path.realpath(path)
-    return any(re.fullmatch(path_pattern(each), real, re.S) for each in patterns)
-
-
-def path_beyond(readable: Sequence[str], line: str, cwd: str, listed: Sequence[str]) -> str | None:
-    """The first file or folder outside these globs that a line names. A listed command may name any."""
-    folders, starts = [cwd], [each.split() for each in listed]
-    for words, _, inputs, _ in likely_commands(line):
-        is_listed = any(words[: len(start)] == start for start in starts)
-        # Git prints any file of its repository, whether or not that is named.
-        within = [*readable, as_a_glob(_top_of(cwd))] if words[:1] == ["git"] else readable
-        for name in (*(() if is_listed or not words else (cwd, *_possible_paths(words))), *inputs):
-            # After a `cd` it may be in several folders, and one reading that is allowed will do.
-            found = [list(filter(os.path.exists, _meanings(name, [folder]))) for folder in folders]
-            verdicts = [all(is_covered(each, within) for each in paths) for paths in found if paths]
-            if verdicts and not any(verdicts):
-                return name
-        folders += _folders_entered(words, folders[-1])
-    return None
+            for before, word in pairwise(words):
+                if before in ("cd", "pushd", "-C"):
+                    folders.append(os.path.join(folders[-1], os.path.expanduser(word)))
 
 
 def escaped(path: str) -> str:
@@ -151,19 +130,11 @@ def _is_among(path: str, patterns: Iterable[str]) -> bool:
     return any(re.fullmatch(path_pattern(pattern), each, flags) for pattern in patterns for each in paths)
 
 
-def _folders_entered(words: Sequence[str], folder: str) -> Iterator[str]:
-    for before, word in pairwise(words):
-        if before in ("cd", "pushd", "-C"):
-            yield (folder := os.path.join(folder, os.path.expanduser(word)))
-
-
 def _possible_paths(words: Sequence[str]) -> list[str]:
     """A command's arguments, less those that are no file: what a search looks for or leaves out, or a message."""
     program, *arguments = words
-    if program in ("echo", "printf", "tr"):
+    if program in ("echo", "printf"):
         return []
-    if program in ("awk", "cut", "sort"):  # less a slash that separates fields
-        return [word for before, word in pairwise(words) if not (before in ("-F", "-d", "-t") and word == "/")]
     if program == "git" and arguments[:1] in (["log"], ["commit"]):
         is_a_commit = arguments[0] == "commit"
         message = next((n + 1 for n, each in enumerate(arguments) if is_a_commit and each in ("-m", "-am")), None)
@@ -191,8 +162,4 @@ def _meanings(word: str, folders: Sequence[str]) -> Iterator[str]:
             if set(name) & set("*?["):
                 yield from islice(glob.iglob(os.path.join(glob.escape(folder), path)), _MOST_MATCHES)
             if word.endswith(f":{name}"):  # git starts such a path at the top of the repository
-                yield os.path.join(_top_of(folder), name)
-
-
-def _top_of(folder: str) -> Path:
-    return up_to_the_top(Path(os.path.abspath(folder)))[-1]
+                yield os.path.join(up_to_the_top(Path(os.path.abspath(folder)))[-1], name)

@@ -16,7 +16,7 @@ from turnout.agents.adapters import Adapter
 from turnout.agents.cli import Call, Cli, Release
 from turnout.agents.config_files import Unreadable
 from turnout.agents.denials import Denials
-from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, Variables, server_from
 from turnout.agents.fields import mapping
 from turnout.base import places
 from turnout.base.checkouts import counterpart, up_to_the_top
@@ -41,6 +41,7 @@ class Outfit(NamedTuple):
     equipment: Mapping[str, Equipment] = {}
     lacks: Mapping[str, Sequence[Limit]] = {}  # less what the role accepts
     left_off: Sequence[str] = ()  # the project's servers that the role does not get
+    in_settings: Sequence[Mapping[str, str]] = ()  # the variables that the CLIs' settings set, which may be secrets
 
 
 class Unfounded(ConfigError):
@@ -61,11 +62,14 @@ def equip(role: Role, elements: Sequence[tuple[Adapter, str]], place: Place) -> 
     primary, in_project = elements[0][0].name, project_servers(place, may_be_broken=not role.mcp)
     servers = _servers(role, in_project, configured(primary)) if role.mcp or in_project else []
     wanted = Equipment(servers, role.mcp is None and role.level in (FULL, None), _dirs(role, place), _deny(role, place))
-    equipment, lacks = {}, {}
+    equipment, lacks, variables = {}, {}, {name: _variables(*each) for name, each in calls.items()}
     for name, (adapter, call) in calls.items():
         equipment[name], missing = _fitted(wanted, role, adapter, elements[0][0], configured)
-        if name != primary:
-            equipment[name] = _as_the_primary_has_it(equipment[name], configured(primary), role, adapter, call)
+        if adapter.cli and name != primary:
+            equipment[name] = _as_the_primary_has_it(equipment[name], configured(primary), configured(name), role, call)
+        if adapter.cli:
+            given = _that_leave_it_alone(variables[primary].for_commands, adapter.cli, role, call)
+            equipment[name] = equipment[name]._replace(variables=given)
         missing += adapter.cli.roles.cannot_keep(role, equipment[name], call) if adapter.cli else ()
         if name == primary:  # it sets the standard, and the role has not asked for these
             unnamed = {each.name for each in servers if not each.is_required}
@@ -74,7 +78,8 @@ def equip(role: Role, elements: Sequence[tuple[Adapter, str]], place: Place) -> 
         if missing := [each for each in missing if each.setting not in accepted]:
             lacks[name] = missing
     on = {each.name for each in servers}
-    return Outfit(equipment, lacks, [name for name in in_project if name not in on])
+    left_off = [name for name in in_project if name not in on]
+    return Outfit(equipment, lacks, left_off, [part for each in variables.values() for part in each])
 
 
 def reason(lacks: Sequence[Limit]) -> str:
@@ -131,23 +136,28 @@ def _fitted(
     return wanted._replace(servers=servers, denials=denied), lacks
 
 
-def _as_the_primary_has_it(given: Equipment, theirs: Configured, role: Role, adapter: Adapter, call: Call) -> Equipment:
-    return given._replace(
-        readable=theirs.readable if role.level in (READ, EDIT) else None,
-        guarded=theirs.guarded if role.level == EDIT else (),
-        variables=_for_commands(theirs.variables, adapter.cli, call) if adapter.cli else {},
-    )
+def _as_the_primary_has_it(given: Equipment, theirs: Configured, own: Configured, role: Role, call: Call) -> Equipment:
+    names = [each for each in theirs.guarded if role.level == EDIT and each not in own.guarded]
+    guarded = [denials.anchored(each, folder, "") for folder in (str(call.folder), *given.dirs) for each in names]
+    return given._replace(readable=theirs.readable if role.level in (READ, EDIT) else None, guarded=guarded)
 
 
-def _for_commands(variables: Mapping[str, str], cli: Cli, call: Call) -> dict[str, str]:
+def _variables(adapter: Adapter, call: Call) -> Variables:
+    with suppress(Unreadable):
+        return adapter.cli.roles.variables(call) if adapter.cli else Variables()
+    return Variables()
+
+
+def _that_leave_it_alone(variables: Mapping[str, str], cli: Cli, role: Role, call: Call) -> dict[str, str]:
     """Less those that would steer the CLI itself, as to another account, program or set of permissions."""
     kept: dict[str, str] = {}
     for name, value in variables.items():
-        if re.fullmatch(_STEERS_ANY_CLI, name, re.I) or name.lower().split("_")[0] in registry.NAMES:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value or re.fullmatch(_STEERS_ANY_CLI, name, re.I):
             continue
         with suppress(Unreadable):
             changed = call._replace(environ={**call.environ, **kept, name: value})
-            if name not in cli.keys(changed) and cli.account(changed) == cli.account(call):
+            is_a_clis = name.lower().split("_")[0] in registry.NAMES or name in cli.keys(changed)
+            if (name in role.pass_env or not is_a_clis) and cli.account(changed) == cli.account(call):
                 kept[name] = value
     return kept
 
@@ -233,6 +243,7 @@ def _as_it_can_use(server: Server, own: Configured, primary: Configured) -> Serv
 
 def with_variables(equipment: Equipment, environ: Mapping[str, str]) -> Equipment:
     """Raises ConfigError if a server that the role names needs a variable that is not set."""
+    environ = {**environ, **equipment.variables}
 
     def expanded(server: Server) -> Server:
         def value(found: re.Match[str]) -> str:

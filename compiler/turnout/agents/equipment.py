@@ -67,8 +67,14 @@ class Configured(NamedTuple):
     servers_off: Collection[str] = ()  # the names of the servers that it turns off, or denies as a whole
     # Under `read` and `edit`, the globs that it may read besides the job's folders. None for anywhere.
     readable: Sequence[str] | None = ()
-    guarded: Sequence[str] = ()  # the globs of settings and hooks, which it changes only under `full`
-    variables: Mapping[str, str] = {}  # those that it sets for its commands, less any that are about its own account
+    guarded: Sequence[str] = ()  # settings and hooks that it changes only under `full`, written as in .gitignore
+
+
+class Variables(NamedTuple):
+    """Those that a CLI's own settings set."""
+
+    for_commands: Mapping[str, str] = {}
+    for_its_account: Mapping[str, str] = {}
 
 
 class Equipment(NamedTuple):
@@ -78,10 +84,10 @@ class Equipment(NamedTuple):
     has_other_servers: bool = True  # those of the CLI's own settings run too
     dirs: Sequence[str] = ()
     denials: Denials = Denials()
-    # A fallback has these three from the primary's `Configured`. Only a CLI that would read anywhere needs the first.
+    # A fallback has these two from the primary, as globs.
     readable: Sequence[str] | None = None
     guarded: Sequence[str] = ()
-    variables: Mapping[str, str] = {}
+    variables: Mapping[str, str] = {}  # what the primary's settings set for commands and servers
     # `read` and `edit` reach the web, unless a program's own flags did not give its agent that.
     may_search: bool = True
     may_fetch: bool = True

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 if __name__ == "__main__":  # it runs with no site-packages, to start fast
     sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from turnout.agents.denials import Denials, is_covered, path_beyond
+from turnout.agents.denials import Denials
+from turnout.agents.reach import is_covered, path_beyond
 from turnout.agents.shell import REVIEWS, Command, Refused, commands_in, is_a_review, literal
 
 _FILE_IN_A_PATCH = r"^\s*\*\*\* (?:\w+ File|Move to): *(.*\S)"
@@ -37,7 +38,9 @@ class Gate(NamedTuple):
     read_tools: Sequence[str] = ()
     denials: Denials = Denials()
     reviews: bool = False  # besides `commands`, it allows git's commands that only read
-    readable: Sequence[str] | None = None  # the globs that may be read. None if the CLI itself decides
+    readable: Sequence[str] | None = None  # the globs that a command may read. None for anywhere
+    listed: Sequence[str] = ()  # the role's own commands, which may read anywhere
+    holds_reads: bool = False  # `readable` is for `read_tools` too, as the CLI would not hold them itself
 
     def argv(self) -> list[str]:
         return [sys.executable, "-I", "-S", __file__, json.dumps(self)]
@@ -50,7 +53,7 @@ class Gate(NamedTuple):
             for file in (os.path.join(cwd, os.path.expanduser(each)) for each in files_of(given)):
                 if self.denials.hides(file):
                     raise Refused(f"{file} is a denied path.")
-                if tool in self.read_tools:
+                if tool in self.read_tools and self.holds_reads:
                     self._check_read(file)
                 if tool in self.file_tools:
                     self._check_write(file)
@@ -85,7 +88,7 @@ class Gate(NamedTuple):
     def check_paths(self, line: str, cwd: str) -> None:
         """What holds for a line of any syntax."""
         self.denials.check_line(line, cwd)
-        if self.readable and (name := path_beyond(self.readable, line, cwd, self.commands or ())):
+        if self.readable and (name := path_beyond(self.readable, line, cwd, self.listed)):
             raise Refused(f"{name} is outside the job's folders.")
 
     def _check_is_allowed(self, command: Command, *, is_piped: bool) -> None:

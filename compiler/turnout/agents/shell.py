@@ -77,20 +77,21 @@ _RUNS_THE_REST = r"command|doas|env|exec|nice|nohup|setsid|stdbuf|sudo|time|time
 _BEFORE_A_COMMAND = r"\w+=.*|[!{]|do|then|else|if|elif|while|until"
 
 
-def likely_commands(line: str) -> Iterator[Command]:
+def likely_commands(line: str, *, guesses: bool = True) -> Iterator[Command]:
     """Every command that shows in a line of any syntax, also behind `sudo` or `sh -c`. Its words have no quotes.
 
     This is for denials, which must not refuse a line for its syntax alone. A script can still hide a command from it.
+    With `guesses`, each word after a program such as `sudo` is also taken for the start of a command.
     """
     command, before = Command([], [], [], ""), ""
     line = re.sub(_TEXT_FOR_A_PROGRAM, r"\1\4", line) if "<<" in line else line
     for token in (*re.findall(_LOOSE_TOKEN, line.replace("\\\n", "")), "\n"):
         if token in ";&|()`\n":
-            yield from _unwrapped(command)
+            yield from _unwrapped(command, guesses)
             command = Command([], [], [], "")
         elif token[0] not in "<>":
             for inner in re.findall(r"\$\(([^)]*)|`([^`]*)`", re.sub(r"^'[^']*'$", "", token)):
-                yield from likely_commands("".join(inner))
+                yield from likely_commands("".join(inner), guesses=guesses)
             {">": command.outputs, "<": command.inputs}.get(before[:1], command.words).append(_unquoted(token))
         before = token
 
@@ -99,19 +100,19 @@ def _unquoted(word: str) -> str:
     return re.sub(r"""'([^']*)'|\\(.)|\"""", lambda found: found[1] or found[2] or "", word)
 
 
-def _unwrapped(command: Command) -> Iterator[Command]:
+def _unwrapped(command: Command, guesses: bool) -> Iterator[Command]:
     words = command.words
     while words and re.fullmatch(_BEFORE_A_COMMAND, words[0]):
         words = words[1:]
     yield command._replace(words=words)
     program = os.path.basename(words[0]) if words else ""
-    starts = range(1, min(len(words), 12)) if re.fullmatch(_RUNS_THE_REST, program) else ()
+    starts = range(1, min(len(words), 12)) if guesses and re.fullmatch(_RUNS_THE_REST, program) else ()
     for rest in (words, *(words[start:] for start in starts)):
         if rest is not words:
             yield Command(rest, [], [], "")
         if rest and re.fullmatch(r"(ba|da|k|z)?sh|eval", os.path.basename(rest[0])):
             for script in (each for each in rest[1:] if not each.startswith("-")):
-                yield from likely_commands(script)
+                yield from likely_commands(script, guesses=guesses)
 
 
 # --- Git's commands that only read ---

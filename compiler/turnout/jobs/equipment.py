@@ -33,7 +33,11 @@ def equipped(terms: Terms, project: Path, environ: Mapping[str, str]) -> Terms:
     if all(each.name in unfit for each in terms.servers):
         reasons = "".join(f"\n  {each.name}: {unfit[each.name]}." for each in terms.servers)
         raise ConfigError(f"No element can do this job as it was asked for.{reasons}")
-    taken = {name: environ.get(name, "") for each in outfit.equipment.values() for name in equip.variables_of(each)}
+    taken = {
+        name: each.variables.get(name) or environ.get(name, "")
+        for each in outfit.equipment.values()
+        for name in equip.variables_of(each)
+    }
     equipment = {name: equip.with_variables(each, environ) for name, each in outfit.equipment.items()}
     if grant := terms.grant:
         search, fetch = grant.may_search, grant.may_fetch
@@ -42,7 +46,7 @@ def equipped(terms: Terms, project: Path, environ: Mapping[str, str]) -> Terms:
         warnings=warnings,
         equipment=equipment,
         unfit=unfit,
-        secrets=secrets.marking_references(taken, [f"${{{name}}}" for name in taken]),
+        secrets=[secrets.marking_references(taken, [f"${{{name}}}" for name in taken]), *outfit.in_settings],
     )
 
 

@@ -1,14 +1,18 @@
 """How a job tells people what it does, and why it ended."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from turnout.agents import events
-from turnout.agents.denials import Denials
+from turnout.agents.denials import Denials, as_a_glob
+from turnout.agents.equipment import Equipment
 from turnout.agents.events import ToolCall
 from turnout.agents.failures import OK
+from turnout.agents.gate import files_of
+from turnout.agents.reach import is_covered, path_beyond
 from turnout.agents.shell import Refused
 from turnout.base.text import count, printable, quoted, shorten
 from turnout.base.times import rfc3339, span
@@ -158,8 +162,11 @@ def _in_brief(tool: str, subject: str) -> str:
 def _fix_for(call: ToolCall, terms: Terms, adapter: str) -> str:
     """Which setting would have allowed a call that the CLI denied."""
     setting, role, level = f"turnout.roles.{terms.entry}", terms.declared, terms.role.level
+    call = call._replace(subject=re.sub("[\0\ud800-\udfff]", "?", call.subject))  # no path can hold these
     if _meets_a_denial(call, terms):
         return f"remove the rule that denies it, from {setting}.deny or the primary's own settings"
+    if key := _lifts_a_limit_of_the_primarys(call, terms, terms.equipment.get(adapter, Equipment())):
+        return f"add its folder to {setting}.dirs" if key == "dirs" else f"set {setting}.permissions to {FULL}"
     if level and level != (role.level or EDIT):
         return (
             f"start the job without --permissions {level}" if terms.request.options.permissions else "start a new job"
@@ -193,6 +200,19 @@ def _meets_a_denial(call: ToolCall, terms: Terms) -> bool:
     except Refused:
         return True
     return False
+
+
+def _lifts_a_limit_of_the_primarys(call: ToolCall, terms: Terms, equipment: Equipment) -> str:
+    """The role's key that would, if a command has met one. No entry in `commands` is then the right fix."""
+    folder = str(terms.request.folder)
+    if call.action != events.COMMAND:
+        return ""
+    if any(is_covered(os.path.join(folder, each), equipment.guarded) for each in files_of(call.subject)):
+        return "permissions"
+    if equipment.readable is None:
+        return ""
+    readable = [*map(as_a_glob, [folder, *equipment.dirs]), os.devnull, *equipment.readable]
+    return "dirs" if path_beyond(readable, call.subject, folder, terms.role.commands) else ""
 
 
 def _prefix(command: str) -> str:

@@ -340,7 +340,8 @@ class Job:
         adapter, handed = terms.adapters[str(route.adapter)], handoff(record, terms, route)
         environ = keys.environ_for(self._context, self._dispatcher.table, record.request.role, adapter, route.model)
         environ |= terms.equipment[adapter.name].variables
-        self._writer.learn(secrets.marking_references(environ, adapter.env.values()) | dict(terms.secrets))
+        for each in filter(None, [secrets.marking_references(environ, adapter.env.values()), *terms.secrets]):
+            self._writer.learn(each)
         started = time.monotonic()
         yield Launching(
             adapter.name,

@@ -29,7 +29,7 @@ class Terms(NamedTuple):
     # `jobs/equipment.py` fills these in. The mappings go by the adapter's name.
     equipment: Mapping[str, Equipment] = {}
     unfit: Mapping[str, str] = {}  # why it is passed over, as in: it cannot keep the hook in settings.json
-    secrets: Mapping[str, str] = {}  # the variables that the MCP servers take, for redaction
+    secrets: Sequence[Mapping[str, str]] = ()  # the variables of the MCP servers and the CLIs' settings, for redaction
 
     @property
     def elements(self) -> list[tuple[Adapter, str]]:

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -41,7 +41,7 @@ from turnout.agents.cli import (
     is_an_id,
 )
 from turnout.agents.denials import Denials
-from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, Variables, server_from
 from turnout.agents.events import (
     PENDING,
     Activity,
@@ -122,13 +122,22 @@ def _keys(call: Call) -> list[str]:
     return [*names, *config_files.keys_named_in(text(settings, "apiKeyHelper"))]
 
 
+def _as_variables(env: Document) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in env.items()}
+
+
+def _cloud(environ: Mapping[str, str]) -> str:
+    """The one through which it reaches its models, or ""."""
+    clouds = ("BEDROCK", "MANTLE", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
+    return next((each for each in clouds if environ.get(f"CLAUDE_CODE_USE_{each}", "") not in ("", "0", "false")), "")
+
+
 def _account(call: Call) -> Account:
     layers = _layers(call)
     settings = config_files.merged(layers)
-    environ = {**call.environ, **{name: str(value) for name, value in mapping(settings, "env").items()}}
+    environ = {**call.environ, **_as_variables(mapping(settings, "env"))}
     login = call.login("CLAUDE_CONFIG_DIR", "~/.claude")
-    clouds = ("BEDROCK", "MANTLE", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
-    if cloud := next((c for c in clouds if environ.get(f"CLAUDE_CODE_USE_{c}", "0") not in ("", "0", "false")), None):
+    if cloud := _cloud(environ):
         prefixes = ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_BEARER", "ANTHROPIC_", "GOOGLE_APPLICATION_")
         identity = " ".join(environ[name] for name in sorted(environ) if name.startswith(prefixes))
         region = environ.get("AWS_REGION") or environ.get("CLOUD_ML_REGION", "")
@@ -191,9 +200,10 @@ _DISPENSABLE = (
 
 # At any depth, only bypassPermissions may change these: they start programs, or say what an agent may do.
 _GUARDED = """.claude .claude.json .mcp.json .vscode .idea .devcontainer .devcontainer.json .husky .gitconfig
-    .gitmodules .pre-commit-config.yaml lefthook.yml .lefthook.yml .bashrc .zshrc .profile .envrc .ripgreprc .npmrc
-    .yarn .yarnrc .yarnrc.yml .pnpmfile.cjs bunfig.toml .cargo .mvn .bazelrc gradle-wrapper.properties
-    pyrightconfig.json"""
+    .gitmodules **/.config/git .pre-commit-config.yaml lefthook.yml lefthook.yaml .lefthook.yml .lefthook.yaml .bashrc
+    .bash_profile .bash_aliases .zshrc .zprofile .zshenv .profile .envrc .ripgreprc .npmrc .yarn .yarnrc .yarnrc.yml
+    .pnp.cjs .pnpmfile.cjs bunfig.toml .bunfig.toml .cargo .mvn .bazelrc .bazelversion .bazeliskrc
+    gradle-wrapper.properties maven-wrapper.properties pyrightconfig.json"""
 
 
 class _Source(NamedTuple):
@@ -306,22 +316,20 @@ def _configured(call: Call) -> Configured:
     logins = {text(each, "serverName") for each in stored if text(each, "accessToken") or text(each, "refreshToken")}
     limits = [*_denied_tools(rules, servers), *_narrowing_flags(call), *_blocking_hooks(call, servers)]
     with_a_login = [name for name in servers if name in logins and servers[name].url]
-    guarded = [denials.anchored(each, str(call.folder), "") for each in _GUARDED.split()]
-    return Configured(
-        servers, with_a_login, _own_denials(call), limits, off, _readable(call), guarded, _variables(call)
-    )
+    return Configured(servers, with_a_login, _own_denials(call), limits, off, _readable(call), _GUARDED.split())
 
 
-def _variables(call: Call) -> dict[str, str]:
-    given = {name: str(value) for name, value in mapping(_settings(call), "env").items()}
-    is_on_a_cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*given, *call.environ))
-    clouds = ("AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_") if is_on_a_cloud else ()
-    own, keys = ("ANTHROPIC_", *clouds), _keys(call) if given else []
-    return {name: value for name, value in given.items() if not (name.startswith(own) or name in keys)}
+def _variables(call: Call) -> Variables:
+    if not (given := _as_variables(mapping(_settings(call), "env"))):
+        return Variables()
+    clouds = ("AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_") if _cloud({**call.environ, **given}) else ()
+    keys = {given[name] for name in _keys(call) if given.get(name)}  # one may stand under a second name too
+    own = {name: value for name, value in given.items() if name.startswith(("ANTHROPIC_", *clouds)) or value in keys}
+    return Variables({name: value for name, value in given.items() if name not in own}, own)
 
 
 def _readable(call: Call) -> list[str] | None:
-    """By itself it reads only in its folders."""
+    """By itself it reads only in its folders, and in those of the user's skills."""
     folders, rules = (
         [*_all_values(_ADD_DIR, call.args)],
         [(each, call.folder) for each in _rules_in(_ALLOWED, call.args)],
@@ -332,7 +340,9 @@ def _readable(call: Call) -> list[str] | None:
     if any(rule in ("Read", "Read(*)") for rule, _ in rules):
         return None
     globs = [_as_glob(_parts(rule)[1], base, call) for rule, base in rules if rule.startswith("Read(")]
-    return [*(denials.as_a_glob(call.place("", each)) for each in folders), *globs]
+    users = _folders_of("skills", call)[0]
+    own_skills = [users, *(each.file.parent for each in skills.in_folder(users, depth=0))]  # some are links
+    return [*map(denials.as_a_glob, [*(call.place("", each) for each in folders), *own_skills]), *globs]
 
 
 def _mcp_scopes(call: Call) -> list[Document]:
@@ -756,7 +766,8 @@ def _server_rules(equipment: Equipment) -> list[str]:
 
 def _guards(role: Role, draft: Draft) -> Document:
     """The settings that hold Claude Code to the equipment: rules for its file tools, and a hook for the rest."""
-    given, is_confined = draft.equipment.denials, role.level in (READ, EDIT)
+    given = draft.equipment.denials.plus(Denials(read_only=draft.equipment.guarded))
+    is_confined = role.level in (READ, EDIT)
     rules = [f"Read(/{each})" for each in given.hidden]
     rules += [f"Edit(/{each})" for each in (*given.hidden, *given.read_only)]
     rules += ["Bash" if each == "*" else f"Bash({each})" for each in given.commands]
@@ -824,6 +835,7 @@ _ROLES = Translation(
         Override(_RESTRICTED, bends=[FULL]),
     ],
     configured=_configured,
+    variables=_variables,
     cannot_keep=_cannot_keep,
     skill_folders=[".claude/skills"],
     command_files=_COMMAND_FILES,

@@ -45,7 +45,7 @@ from turnout.agents.cli import (
     patch_that_adds,
 )
 from turnout.agents.denials import Denials, as_a_glob, escaped, parts_of, path_pattern
-from turnout.agents.equipment import Configured, Equipment, Limit, Server, server_from
+from turnout.agents.equipment import Configured, Equipment, Limit, Server, Variables, server_from
 from turnout.agents.events import (
     COMPLETED,
     PENDING,
@@ -711,8 +711,13 @@ def _configured(call: Call) -> Configured:
         limits=limits,
         servers_off=[name for name, entry in entries.items() if entry.get("enabled") is False],
         readable=None,
-        variables={name: str(each) for name, each in mapping(config, "shell_environment_policy", "set").items()},
+        guarded=["./.codex", "./.agents"],
     )
+
+
+def _variables(call: Call) -> Variables:
+    given = mapping(_settings(call, with_project=_trusts_the_project(call)), "shell_environment_policy", "set")
+    return Variables({name: str(each) for name, each in given.items()})
 
 
 def _server(name: str, entry: Document, call: Call) -> Server:
@@ -798,6 +803,7 @@ _ROLES = Translation(
     instruction_files=["AGENTS.md", "AGENTS.override.md"],
     flags=[_SCHEMA],
     configured=_configured,
+    variables=_variables,
     cannot_keep=_cannot_keep,
     notices_dead_servers=True,
     skill_folders=_SKILL_FOLDERS,

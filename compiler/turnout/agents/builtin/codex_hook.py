@@ -122,7 +122,7 @@ def _check_their_rules(line: str, limits: Limits) -> None:
 
 def _check_any_line(line: str, cwd: str, limits: Limits) -> None:
     """What holds at every level, whatever the line's syntax."""
-    _gate(limits)._replace(commands=limits.commands, readable=limits.readable).check_paths(line, cwd)
+    _gate(limits).check_paths(line, cwd)
     for words in (each.words for each in likely_commands(line) if each.words):
         program = os.path.basename(words[0])
         if program == "cd":
@@ -162,12 +162,13 @@ def _check_search(words: list[str], cwd: str, denials: Denials) -> None:
 def _check_files(tool: str, given: object, cwd: str, limits: Limits) -> None:
     if tool == "apply_patch":
         _set_latches(limits, unlocked=False)
-    _gate(limits)._replace(readable=limits.readable).check(tool, given, cwd)
+    _gate(limits).check(tool, given, cwd)
 
 
 def _gate(limits: Limits) -> Gate:
     denials = limits.denials.plus(Denials(read_only=limits.guarded))
-    return Gate(limits.folders, None, [], ["apply_patch"], read_tools=["view_image"], denials=denials)
+    gate = Gate(limits.folders, None, [], ["apply_patch"], read_tools=["view_image"], denials=denials)
+    return gate._replace(readable=limits.readable, listed=limits.commands or (), holds_reads=True)
 
 
 def _check_is_listed(given: str, cwd: str, limits: Limits) -> None:

@@ -391,7 +391,9 @@ def _apply_role(role: Role, draft: Draft) -> None:
             draft.add("--skill", str(folder))
     gate = draft.gate(role, ["bash", "powershell"], _EDITING, _READING)
     if readable := draft.equipment.readable:  # it puts a long output in a file, for the model to read
-        gate = gate._replace(readable=[*readable, as_a_glob(draft.call.place("TMPDIR", "/tmp")) + "/pi-*"])
+        gate = gate._replace(
+            readable=[*readable, as_a_glob(draft.call.place("TMPDIR", "/tmp")) + "/pi-*"], holds_reads=True
+        )
     _connect(draft)
     adds_tools = role.level == FULL and not _CHOSEN_TOOLS.gives_way_to(draft.own_args)
     given = {

@@ -35,7 +35,7 @@ class StagedEquipment:
     def __init__(
         self, real: Equipment, stage: Stage, list_tools: Callable[[Server], Sequence[Document]], cleanup: ExitStack
     ) -> None:
-        self._stage, self._cleanup = stage, cleanup
+        self._real, self._stage, self._cleanup = real, stage, cleanup
         self.calls: list[ToolCall] = []
         self.notes: list[str] = []
         servers = [self._mock(each, tools) for each in real.servers if (tools := self._tools(each, list_tools))]
@@ -47,7 +47,8 @@ class StagedEquipment:
         self.denied_file = stage.project / "denied.txt" if hidden else None
         hidden += [escaped(str(self.denied_file))] if hidden else []
         denials = Denials(hidden, read_only, real.denials.commands)
-        self.equipment = real._replace(servers=servers, dirs=list(dirs.values()), denials=denials)
+        guarded = [_moved(each, moves) for each in real.guarded]
+        self.equipment = real._replace(servers=servers, dirs=list(dirs.values()), denials=denials, guarded=guarded)
 
     def _tools(self, server: Server, list_tools: Callable[[Server], Sequence[Document]]) -> Sequence[Document]:
         """Its tools, or none and a note."""
@@ -56,7 +57,7 @@ class StagedEquipment:
             self.notes.append(f"{name} was not tried, as it {server.bound}")
             return []
         try:
-            (server,) = equip.with_variables(Equipment([server]), os.environ).servers
+            (server,) = equip.with_variables(self._real._replace(servers=[server]), os.environ).servers
             tools = list_tools(server)
         except ConfigError as error:  # a rehearsal needs no key
             self.notes.append(f"{error} It was not tried, and no job would start here.")
