@@ -45,8 +45,9 @@ def fill(site):
             " expires_at, attempts, adapter, model, input_tokens, output_tokens, cost_usd FROM jobs WHERE id = ?3",
             reversed(copies),
         )
-        connection.executemany(  # a list reads no other part of a record
-            "INSERT INTO parts SELECT ?1, kind, number, padding, body FROM parts WHERE job = ?3 AND kind = 'request'",
+        connection.executemany(  # a list reads no other part of these records
+            "INSERT INTO parts SELECT ?1, kind, number, padding, body FROM parts"
+            " WHERE job = ?3 AND kind IN ('request', 'attempt')",
             reversed(copies),
         )
     database.close()
