@@ -64,13 +64,11 @@ def equip(role: Role, elements: Sequence[tuple[Adapter, str]], place: Place) -> 
     wanted = Equipment(servers, role.mcp is None and role.level in (FULL, None), _dirs(role, place), _deny(role, place))
     equipment, lacks, variables = {}, {}, {name: _variables(*each) for name, each in calls.items()}
     for name, (adapter, call) in calls.items():
-        equipment[name], missing = _fitted(wanted, role, adapter, elements[0][0], configured)
-        if adapter.cli and name != primary:
-            equipment[name] = _as_the_primary_has_it(equipment[name], configured(primary), configured(name), role, call)
+        equipment[name], missing = _fitted(wanted, role, adapter, elements[0][0], configured, place.folder)
         if adapter.cli:
             given = _that_leave_it_alone(variables[primary].for_commands, adapter.cli, role, call)
             equipment[name] = equipment[name]._replace(variables=given)
-        missing += adapter.cli.roles.cannot_keep(role, equipment[name], call) if adapter.cli else ()
+            missing += adapter.cli.roles.cannot_keep(role, equipment[name], call)
         if name == primary:  # it sets the standard, and the role has not asked for these
             unnamed = {each.name for each in servers if not each.is_required}
             missing = [each for each in missing if each.server not in unnamed]
@@ -105,7 +103,12 @@ def _configured(adapter: Adapter, call: Call) -> Configured:
 
 
 def _fitted(
-    wanted: Equipment, role: Role, adapter: Adapter, primary: Adapter, configured: Callable[[str], Configured]
+    wanted: Equipment,
+    role: Role,
+    adapter: Adapter,
+    primary: Adapter,
+    configured: Callable[[str], Configured],
+    folder: Path,
 ) -> tuple[Equipment, list[Limit]]:
     """What this adapter gets, with what binds the primary, and what it would be without."""
     lacks, servers, denied = [], [], wanted.denials
@@ -133,13 +136,12 @@ def _fitted(
         unknown = (key for key in asked if asked[key])
         lacks += [Limit(key, f"{whose.get(key, f'`{key}`')}, as Turnout does not know its program") for key in unknown]
         return Equipment(denials=denied), lacks
+    if adapter.name != primary.name and role.level in (READ, EDIT):
+        theirs, folders = configured(primary.name), (str(folder), *wanted.dirs)
+        names = theirs.guarded if role.level == EDIT and adapter.family != primary.family else ()
+        guarded = [denials.anchored(name, each, "") for each in folders for name in names]
+        wanted = wanted._replace(readable=theirs.readable, guarded=guarded)
     return wanted._replace(servers=servers, denials=denied), lacks
-
-
-def _as_the_primary_has_it(given: Equipment, theirs: Configured, own: Configured, role: Role, call: Call) -> Equipment:
-    names = [each for each in theirs.guarded if role.level == EDIT and each not in own.guarded]
-    guarded = [denials.anchored(each, folder, "") for folder in (str(call.folder), *given.dirs) for each in names]
-    return given._replace(readable=theirs.readable if role.level in (READ, EDIT) else None, guarded=guarded)
 
 
 def _variables(adapter: Adapter, call: Call) -> Variables:
