@@ -138,8 +138,8 @@ def _fitted(
         return Equipment(denials=denied), lacks
     if adapter.name != primary.name and role.level in (READ, EDIT):
         theirs, folders = configured(primary.name), (str(folder), *wanted.dirs)
-        names = theirs.guarded if role.level == EDIT and adapter.family != primary.family else ()
-        guarded = [denials.anchored(name, each, "") for each in folders for name in names]
+        patterns = theirs.guarded if role.level == EDIT and adapter.family != primary.family else ()
+        guarded = [denials.anchored(pattern, each, "") for each in folders for pattern in patterns]
         wanted = wanted._replace(readable=theirs.readable, guarded=guarded)
     return wanted._replace(servers=servers, denials=denied), lacks
 
